@@ -1,0 +1,101 @@
+"""A batch of trials, padded to a fixed shape: what the compiled step and a subclass's hooks receive."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+NO_SPIKE = np.iinfo(np.int32).max
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SpikeList:
+    """Spike counts as events.
+
+    ``positions`` is int32 (B, capacity). A trial's row holds ``step * channels + channel`` once for each spike,
+    in ascending order, then ``NO_SPIKE`` to its end.
+    """
+
+    positions: Any
+    steps: int = field(metadata={"static": True})
+    channels: int = field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.steps, self.positions.shape[0], self.channels
+
+    def dense(self) -> jax.Array:
+        step, channel = jnp.divmod(self.positions, self.channels)
+        trial = jnp.arange(self.shape[1])[:, None]
+        return jnp.zeros(self.shape, jnp.float32).at[step, trial, channel].add(1.0, mode="drop")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch:
+    """B trials of T steps. Trials that only fill the batch up have length 0, and no weight in the loss.
+
+    Attributes:
+        inputs: float (T, B, F), zero past each trial's length.
+        targets: (B,), (B, K), (T, B) or (T, B, K); None for trials without labels.
+        onsets: (B,) step indices; the same as ``events["onset"]``.
+        lengths: (B,) steps.
+        events: each named event's (B,) step indices.
+        mask: bool (T, B), False on steps that have no label; None if all have one.
+    """
+
+    _inputs: Any  # A SpikeList, or (T, B, F) of uint8 or float.
+    targets: Any
+    lengths: Any
+    events: dict[str, Any]
+    mask: Any = None
+    _per_step: bool = field(default=False, metadata={"static": True})  # Whether targets start with (T, B).
+
+    @property
+    def inputs(self) -> jax.Array:
+        return as_floats(self._inputs)
+
+    @property
+    def onsets(self) -> Any:
+        return self.events["onset"]
+
+    @property
+    def steps(self) -> int:
+        return self._inputs.shape[0]
+
+    @property
+    def size(self) -> int:
+        return self._inputs.shape[1]
+
+    def with_inputs(self, inputs: Any) -> "Batch":
+        """The same trials with other (T, B, F) inputs."""
+        return replace(self, _inputs=inputs)
+
+
+def as_floats(inputs: Any) -> jax.Array:
+    """Inputs in any stored form as a float (T, B, F) array."""
+    if isinstance(inputs, SpikeList):
+        return inputs.dense()
+    inputs = jnp.asarray(inputs)
+    return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(jnp.float32)
+
+
+def map_trials(function: Callable[[Any, int], Any], batch: Batch) -> Batch:
+    """Apply ``function(array, trial_axis)`` to every array of a batch."""
+    inputs = batch._inputs
+    if isinstance(inputs, SpikeList):
+        inputs = replace(inputs, positions=function(inputs.positions, 0))
+    else:
+        inputs = function(inputs, 1)
+    return replace(
+        batch,
+        _inputs=inputs,
+        targets=None if batch.targets is None else function(batch.targets, int(batch._per_step)),
+        lengths=function(batch.lengths, 0),
+        events={name: function(steps, 0) for name, steps in batch.events.items()},
+        mask=None if batch.mask is None else function(batch.mask, 1),
+    )

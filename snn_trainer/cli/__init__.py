@@ -1,0 +1,42 @@
+"""The ``snn-trainer`` command.
+
+Each command is a module with ``add_arguments(parser)`` and ``run(args)``. They import NumPy, JAX and the rest
+of the package inside ``run``, which keeps ``--help`` instant.
+"""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from .. import __version__
+from ..errors import DivergedError, InputError
+
+COMMANDS = ("train", "evaluate", "predict", "plot", "inspect", "convert", "export")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="snn-trainer", description="Train spiking networks on windowed trials.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = import_module(f".{name}", __name__)
+        summary = (module.__doc__ or "").partition("\n")[0]
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    args = parser.parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            import_module(f".{args.command}", __name__).run(args)
+        except (InputError, OSError, DivergedError) as error:
+            print(f"snn-trainer {args.command}: {error}", file=sys.stderr)
+            return 1 if isinstance(error, DivergedError) else 2
+        except KeyboardInterrupt:
+            return 130
+    return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

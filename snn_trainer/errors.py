@@ -1,0 +1,58 @@
+"""What the package raises and warns, and the checks that many arguments share."""
+
+import math
+import warnings
+from collections.abc import Collection
+from importlib import import_module
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any
+
+
+class InputError(ValueError):
+    """Data, a setting or a subclass's hook was refused. The message names the cause."""
+
+
+class DivergedError(RuntimeError):
+    """Updates stayed non-finite, so the run cannot go on. The weights are the last finite ones."""
+
+
+class TrainingWarning(UserWarning):
+    """The work goes on, but perhaps not as was meant."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TrainingWarning, stacklevel=3)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f'This needs {module}, which could not be imported. In your clone of snn_trainer: pip install ".[{extra}]"'
+        ) from error
+
+
+def whole_number(name: str, value: Any, least: int | None = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or (least is not None and int(value) < least):
+        bound = "" if least is None else f" of at least {least}"
+        raise InputError(f"{name} must be a whole number{bound}, not {value!r}.")
+    return int(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
+        raise InputError(f"{name} must be a finite number {'of at least' if or_zero else 'above'} 0, not {value!r}.")
+    return number
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
