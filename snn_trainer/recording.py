@@ -1,11 +1,23 @@
 """What a network did on some trials, as plain arrays that plots read."""
 
+import os
+import zipfile
+import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from .errors import InputError
+from .files import atomic
 
-@dataclass(frozen=True)
+__all__ = ["Recording"]
+
+_FORMAT = 1
+_GROUPS = {"spikes": "spikes_", "voltages": "voltages_", "events": "event_"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Recording:
     """The result of ``trainer.record(trials)``. Arrays are time first, and zero past each trial's length.
 
@@ -32,3 +44,69 @@ class Recording:
     targets: np.ndarray | None = None
     predictions: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        steps, trials = self.window.shape
+        return (
+            f"Recording({trials} trials, up to {steps} steps of {self.dt:g} ms, "
+            f"layers {list(self.spikes)}, events {list(self.events)})"
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a compressed ``.npz`` that ``np.load`` reads without pickle.
+
+        Its keys are the attributes that are not None, with ``spikes_<layer>``, ``voltages_<layer>`` and
+        ``event_<name>`` for the dictionaries, and ``format``.
+        """
+        if not os.fspath(path).endswith(".npz"):
+            raise InputError(f"A recording is saved as .npz, so {os.fspath(path)!r} needs that suffix.")
+        arrays: dict[str, Any] = {"format": _FORMAT}
+        for name, value in vars(self).items():
+            if name in _GROUPS:
+                arrays |= {_GROUPS[name] + key: array for key, array in value.items()}
+            elif value is not None:
+                arrays[name] = value
+        with atomic(path) as scratch:
+            np.savez_compressed(scratch, **arrays)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Recording":
+        """Read what ``save`` or ``snn-trainer predict`` wrote."""
+        arrays = read_arrays(path)
+        missing = [key for key in ("outputs", "window", "lengths", "dt", "format") if key not in arrays]
+        if missing:
+            raise InputError(
+                f"{path} is not a recording: it has no {', '.join(missing)}. "
+                "Make one with: snn-trainer predict RUN TRIALS --record --out FILE.npz"
+            )
+        if arrays["format"] != _FORMAT:
+            raise InputError(
+                f"{path} has format {arrays['format']}; this version reads {_FORMAT}. Upgrade snn_trainer."
+            )
+        groups = {
+            name: {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+            for name, prefix in _GROUPS.items()
+        }
+        return cls(
+            outputs=arrays["outputs"],
+            spikes=groups["spikes"],
+            voltages=groups["voltages"],
+            window=arrays["window"],
+            lengths=arrays["lengths"],
+            events=groups["events"],
+            dt=float(arrays["dt"]),
+            targets=arrays.get("targets"),
+            predictions=arrays.get("predictions"),
+            classes=tuple(map(str, arrays["classes"])) if "classes" in arrays else None,
+        )
+
+
+def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    """Every array of an ``.npz`` file, in the order in which they were written."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return dict(archive)
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}.") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not a whole .npz file of plain arrays: {error}") from None
