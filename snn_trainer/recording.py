@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import InputError
+from .errors import InputError, one_of
 from .files import atomic
 
 __all__ = ["Recording"]
@@ -51,6 +51,23 @@ class Recording:
             f"Recording({trials} trials, up to {steps} steps of {self.dt:g} ms, "
             f"layers {list(self.spikes)}, events {list(self.events)})"
         )
+
+    def aligned(self, values: Any, event: str = "onset") -> tuple[np.ndarray, np.ndarray]:
+        """Shift each trial of (T, N, ...) ``values`` so that the event falls on the same row in all of them.
+
+        Returns:
+            The rows' times since the event in ms, and the shifted values, which are NaN where a trial has no data.
+        """
+        one_of("The event to align on", event, list(self.events))
+        values = np.asarray(values)
+        if values.shape[:2] != self.window.shape:
+            raise InputError(f"values must start with (steps, trials) = {self.window.shape}, not be {values.shape}.")
+        at, lengths = self.events[event].astype(int), self.lengths.astype(int)
+        steps = np.arange(-at.max(), (lengths - at).max())
+        shifted = np.full((len(steps), *values.shape[1:]), np.nan, np.promote_types(values.dtype, np.float32))
+        for trial, (first, length) in enumerate(zip(at.max() - at, lengths, strict=True)):
+            shifted[first : first + length, trial] = values[:length, trial]
+        return steps * self.dt, shifted
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a compressed ``.npz`` that ``np.load`` reads without pickle.

@@ -1,5 +1,10 @@
-"""Pictures of runs and recordings."""
+"""Pictures of runs and recordings.
 
+Each function returns a matplotlib ``Figure``, and saves it if given a ``path``. None needs a display or JAX.
+"""
+
+from .activity import raster, rates, trajectories
+from .answers import accuracy, confusion, outputs
 from .learning import loss
 
-__all__ = ["loss"]
+__all__ = ["accuracy", "confusion", "loss", "outputs", "raster", "rates", "trajectories"]

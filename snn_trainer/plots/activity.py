@@ -1,0 +1,196 @@
+"""What the neurons did: spikes, rates and the population's path."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from ..errors import InputError, positive
+from ..recording import Recording
+from .selection import (
+    Condition,
+    check,
+    conditions,
+    index,
+    layer_spikes,
+    mean_and_error,
+    shade_window,
+    time_axis,
+    trial_times,
+)
+from .style import GREY, PALETTE, SHADE, PathLike, finish, panels
+
+
+def raster(
+    recording: Recording,
+    *,
+    trial: int | None = None,
+    neuron: int | None = None,
+    layer: str | None = None,
+    align: str = "onset",
+    path: PathLike | None = None,
+) -> Figure:
+    """The spikes of every neuron in one trial, or of one neuron in every trial, sorted by condition.
+
+    Args:
+        recording: from ``trainer.record``.
+        trial: the trial to show. Default: the first, unless ``neuron`` is given.
+        neuron: the neuron to show.
+        layer: a key of ``recording.spikes``. Default: the last.
+        align: the event at time 0.
+        path: where to save the figure.
+    """
+    check(recording, align)
+    layer, spikes = layer_spikes(recording, layer)
+    if trial is not None and neuron is not None:
+        raise InputError("A raster shows one trial or one neuron, so give only one of the two.")
+    (ax,) = panels(size=(8, 4))
+    if neuron is None:
+        trial = index("trial", 0 if trial is None else trial, spikes.shape[1])
+        times = trial_times(recording, trial, align)
+        steps, rows = np.nonzero(spikes[: len(times), trial])
+        shade_window(ax, recording, trial, align)
+        _ticks(ax, times[steps], rows, spikes.shape[2], "black")
+        ax.set(ylabel="Neuron", title=f"Trial {trial} in {layer}")
+        ax.legend([Patch(color=SHADE)], ["scored window"], loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    else:
+        times, aligned = recording.aligned(spikes[:, :, index("neuron", neuron, spikes.shape[2])], align)
+        groups, first = conditions(recording), 0
+        for _, members, colour in groups:
+            steps, rows = np.nonzero(aligned[:, members] > 0)
+            _ticks(ax, times[steps], first + rows, spikes.shape[1], colour)
+            first += len(members)
+        ax.set(ylabel="Trial, sorted by condition", title=f"Neuron {neuron} of {layer}", xlim=times[[0, -1]])
+        _legend(ax, groups[::-1])
+    time_axis(ax, align)
+    return finish(ax, path)
+
+
+def rates(
+    recording: Recording,
+    *,
+    neuron: int | None = None,
+    layer: str | None = None,
+    align: str = "onset",
+    bin_ms: float | None = None,
+    path: PathLike | None = None,
+) -> Figure:
+    """Firing rate around an event for each condition, beside the histogram of the neurons' mean rates.
+
+    Args:
+        recording: from ``trainer.record``.
+        neuron: the neuron to show. Default: the mean of the layer.
+        layer: a key of ``recording.spikes``. Default: the last.
+        align: the event at time 0, which is the edge of a bin.
+        bin_ms: a multiple of ``dt``. Default: about 50 bins.
+        path: where to save the figure.
+    """
+    check(recording, align)
+    layer, spikes = layer_spikes(recording, layer)
+    per_step = spikes.mean(2) if neuron is None else spikes[:, :, index("neuron", neuron, spikes.shape[2])]
+    times, aligned = recording.aligned(per_step * (1000 / recording.dt), align)
+    width = max(len(times) / 50 // 1, 1) if bin_ms is None else positive("bin_ms", bin_ms) / recording.dt
+    if not np.isclose(width, round(width)) or round(width) == 0:
+        raise InputError(f"bin_ms must be a multiple of the step of {recording.dt:g} ms, not {bin_ms}.")
+    edges, binned = _binned(np.rint(times / recording.dt).astype(int), aligned, round(width))
+
+    course, spread = panels(1, 2, size=(5, 3.8), width_ratios=(2, 1))
+    groups = conditions(recording)
+    for _, members, colour in groups:
+        course.stairs(mean_and_error(binned[:, members])[0], edges * recording.dt, baseline=None, color=colour, lw=1.4)
+    course.set(ylabel="Firing rate (Hz)", title=f"Mean of {layer}" if neuron is None else f"Neuron {neuron} of {layer}")
+    course.set_ylim(bottom=0)
+    time_axis(course, align)
+    _legend(course, groups)
+
+    means = spikes.sum((0, 1), dtype=float) * 1000 / (recording.lengths.sum() * recording.dt)
+    spread.hist(means, bins=20, range=(0, means.max() or 1), color=PALETTE[0])
+    spread.set(xlabel="Mean firing rate (Hz)", ylabel="Neurons", title=f"{np.sum(means == 0)} of {len(means)} silent")
+    spread.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    return finish(course, path)
+
+
+def trajectories(
+    recording: Recording,
+    *,
+    layer: str | None = None,
+    align: str = "onset",
+    smooth_ms: float | None = None,
+    path: PathLike | None = None,
+) -> Figure:
+    """Each condition's mean path through the first two principal components of the mean firing rates.
+
+    Args:
+        recording: from ``trainer.record``.
+        layer: a key of ``recording.spikes``. Default: the last.
+        align: the event on which trials are aligned before they are averaged. A dot marks it.
+        smooth_ms: the standard deviation of the Gaussian that smooths the rates. Default: a fortieth of the longest
+            trial.
+        path: where to save the figure.
+    """
+    check(recording, align)
+    layer, spikes = layer_spikes(recording, layer)
+    if spikes.shape[2] < 2 or not spikes.any():
+        raise InputError(f"Trajectories need at least two neurons and some spikes, which {layer} lacks.")
+    sigma = recording.lengths.max() / 40 if smooth_ms is None else positive("smooth_ms", smooth_ms) / recording.dt
+    groups = conditions(recording)
+    means = [_mean_rates(recording, spikes, members, align, sigma) for _, members, _ in groups]
+    everything = np.concatenate([hz for _, hz in means])
+    centre = everything.mean(0)
+    variances, directions = np.linalg.eigh((everything - centre).T @ (everything - centre))
+    shares, plane = variances[:-3:-1].clip(0) / (variances.sum() or 1), directions[:, :-3:-1]
+    plane = plane * np.sign(plane[np.abs(plane).argmax(0), [0, 1]])
+
+    (ax,) = panels(size=(7, 4.6))
+    for (steps, hz), (_, _, colour) in zip(means, groups, strict=True):
+        points = (hz - centre) @ plane
+        ax.plot(*points.T, color=colour)
+        for where, marker in ((0, "s"), (steps == 0, "o"), (-1, "X")):
+            ax.plot(*points[where].T, marker, color=colour, markeredgecolor="white", markersize=8)
+    ax.set_xlabel(f"Component 1 (Hz), {100 * shares[0]:.0f} % of the variance")
+    ax.set_ylabel(f"Component 2 (Hz), {100 * shares[1]:.0f} % of the variance")
+    ax.set_title(f"Population activity in {layer}")
+    marks = {"start": "s", align: "o", "end": "X"}
+    _legend(ax, groups, *(Line2D([], [], color=GREY, marker=m, linestyle="", label=name) for name, m in marks.items()))
+    return finish(ax, path)
+
+
+def _ticks(ax: Axes, times: np.ndarray, rows: np.ndarray, count: int, colour: Any) -> None:
+    ax.plot(times, rows, "|", color=colour, markersize=np.clip(200 / count, 1.2, 12), markeredgewidth=0.9)
+    ax.set_ylim(-1, count)
+    ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+
+
+def _legend(ax: Axes, groups: list[Condition], *more: Line2D) -> None:
+    lines = [Line2D([], [], color=colour, label=name) for name, _, colour in groups] if 1 < len(groups) <= 20 else []
+    if lines or more:
+        ax.legend(handles=[*lines, *more], loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+
+
+def _binned(steps: np.ndarray, aligned: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The bins' edges in steps, and each trial's mean in each bin over the steps that it has."""
+    edges = width * np.arange(steps[0] // width, steps[-1] // width + 2)
+    padded = np.pad(aligned, ((steps[0] - edges[0], edges[-1] - steps[-1] - 1), (0, 0)), constant_values=np.nan)
+    return edges, np.ma.masked_invalid(padded).reshape(-1, width, aligned.shape[1]).mean(1).filled(np.nan)
+
+
+def _mean_rates(
+    recording: Recording, spikes: np.ndarray, members: np.ndarray, align: str, sigma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Steps since the event that at least half of the trials have, and each neuron's smoothed mean rate there."""
+    from scipy.ndimage import gaussian_filter1d  # Slow to import, and no other plot needs it.
+
+    # Summed trial by trial: aligning all of a layer's spikes at once would take gigabytes.
+    at, lengths = recording.events[align][members].astype(int), recording.lengths[members].astype(int)
+    steps = np.arange(-at.max(), (lengths - at).max())
+    total, count = np.zeros((len(steps), spikes.shape[2])), np.zeros((len(steps), 1))
+    for trial, first, length in zip(members, at.max() - at, lengths, strict=True):
+        total[first : first + length] += spikes[:length, trial]
+        count[first : first + length] += 1
+    kept = 2 * count[:, 0] >= count.max()
+    total, count = (gaussian_filter1d(sums, sigma, axis=0, mode="constant")[kept] for sums in (total, count))
+    return steps[kept], total / count * 1000 / recording.dt
