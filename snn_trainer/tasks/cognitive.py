@@ -1,0 +1,131 @@
+"""Memory and decision tasks whose inputs are Poisson spike trains."""
+
+import numpy as np
+
+from ..errors import InputError, positive, whole_number
+from ..trials import Trials
+
+
+def cued_report(n: int, *, seed: int = 0) -> Trials:
+    """See a value, stay quiet until a cue, then report the value and hold it.
+
+    A trial has 100 steps of 4 ms. For the first 80 ms, channels 0-31 fire according to how near the value is to
+    the one that each prefers. Channels 32-39 fire from the cue on, which comes between 120 and 240 ms.
+
+    Returns:
+        Trials whose targets are the values, uniform in -1 to 1. The onset is the cue, and the event ``delay`` is
+        where the value disappears.
+    """
+    rng = _generator(n, seed)
+    dt, steps, shown = 4.0, 100, 20
+    values = rng.uniform(-1, 1, n).astype(np.float32)
+    cues = rng.integers(30, 60, n, endpoint=True)
+    preferred = np.linspace(-1.25, 1.25, 32)
+    inputs = []
+    for value, cue in zip(values, cues, strict=True):
+        rates = np.zeros((steps, 40))
+        rates[:shown, :32] = 150 * np.exp(-0.5 * ((value - preferred) / 0.25) ** 2)
+        rates[cue:, 32:] = 150
+        inputs.append(_spikes(rng, rates, dt))
+    return Trials(inputs, values, onsets=cues, events={"delay": np.full(n, shown)}, dt=dt)
+
+
+def evidence_accumulation(
+    n: int, *, cues: int = 7, delay_ms: tuple[float, float] = (500, 1500), dt: float = 1.0, seed: int = 0
+) -> Trials:
+    """Count cues on the left and on the right, wait, then name the side that had more (Bellec et al. 2020).
+
+    There are four groups of 10 channels: left, right and recall fire at 40 Hz when on, and the fourth always fires
+    at 10 Hz. A cue lasts 100 ms and one starts every 150 ms. Each trial favours one side, which gets each cue with
+    probability 0.7. The recall signal fills the trial's last 150 ms.
+
+    Args:
+        n: the number of trials.
+        cues: cues in a trial; odd, so that there is no tie.
+        delay_ms: the shortest and longest wait between the cues and the recall, drawn uniformly for each trial.
+        dt: the step in ms, at most 50.
+        seed: fixes every draw.
+
+    Returns:
+        Trials of the classes left and right. The onset is the recall, and the event ``delay`` is where the wait starts.
+    """
+    rng = _generator(n, seed)
+    if whole_number("cues", cues) % 2 == 0:
+        raise InputError(f"cues must be odd, so that one side always has more, not {cues}.")
+    dt = _step(dt)
+    wait_starts = round(150 * cues / dt)
+    recalls = wait_starts + _delays(rng, n, delay_ms, dt)
+    sides = (rng.random((n, cues)) < rng.choice([0.3, 0.7], (n, 1))).astype(int)
+    inputs = []
+    for trial_sides, recall in zip(sides, recalls, strict=True):
+        rates = np.zeros((recall + round(150 / dt), 4))
+        for cue, side in enumerate(trial_sides):
+            start = round(150 * cue / dt)
+            rates[start : start + round(100 / dt), side] = 40
+        rates[recall:, 2] = 40
+        rates[:, 3] = 10
+        inputs.append(_spikes(rng, rates.repeat(10, axis=1), dt))
+    majority = (2 * sides.sum(1) > cues).astype(int)
+    events = {"delay": np.full(n, wait_starts)}
+    return Trials(inputs, majority, onsets=recalls, events=events, dt=dt, classes=("left", "right"))
+
+
+def delayed_match_to_sample(
+    n: int, *, stimuli: int = 4, delay_ms: tuple[float, float] = (200, 800), dt: float = 5.0, seed: int = 0
+) -> Trials:
+    """See a sample, wait, see a test stimulus, then say whether the two were the same.
+
+    Each stimulus has a group of 10 channels, and one more group gives the signal to answer. A group fires at 80 Hz
+    when on and at 2 Hz otherwise. The sample comes after 50 to 150 ms; sample, test and answer last 200 ms each.
+
+    Args:
+        n: the number of trials.
+        stimuli: how many different stimuli there are. The test matches with probability one half in any case.
+        delay_ms: the shortest and longest wait between sample and test, drawn uniformly for each trial.
+        dt: the step in ms, at most 50.
+        seed: fixes every draw.
+
+    Returns:
+        Trials of the classes different and same, with the events ``sample``, ``delay`` and ``test``. The onset is the
+        signal to answer.
+    """
+    rng = _generator(n, seed)
+    stimuli, dt = whole_number("stimuli", stimuli, least=2), _step(dt)
+    period = round(200 / dt)
+    sample = _delays(rng, n, (50, 150), dt)
+    test = sample + period + _delays(rng, n, delay_ms, dt)
+    same = rng.integers(2, size=n)
+    first = rng.integers(stimuli, size=n)
+    second = np.where(same, first, (first + rng.integers(1, stimuli, n)) % stimuli)
+    inputs = []
+    for i in range(n):
+        rates = np.full((test[i] + 2 * period, stimuli + 1), 2.0)
+        for start, group in ((sample[i], first[i]), (test[i], second[i]), (test[i] + period, stimuli)):
+            rates[start : start + period, group] = 80
+        inputs.append(_spikes(rng, rates.repeat(10, axis=1), dt))
+    events = {"sample": sample, "delay": sample + period, "test": test}
+    return Trials(inputs, same, onsets=test + period, events=events, dt=dt, classes=("different", "same"))
+
+
+def _generator(n: int, seed: int) -> np.random.Generator:
+    whole_number("n, the number of trials,", n)
+    return np.random.default_rng(whole_number("seed", seed, least=0))
+
+
+def _step(dt: float) -> float:
+    if positive("dt", dt) > 50:
+        raise InputError(f"dt must be at most 50 ms, the task's shortest period, not {dt}.")
+    return float(dt)
+
+
+def _delays(rng: np.random.Generator, n: int, delay_ms: tuple[float, float], dt: float) -> np.ndarray:
+    if np.shape(delay_ms) != (2,):
+        raise InputError(f"delay_ms must be (shortest, longest), not {delay_ms!r}. For a fixed delay give it twice.")
+    shortest, longest = (positive("each end of delay_ms", end, or_zero=True) for end in delay_ms)
+    if shortest > longest:
+        raise InputError(f"delay_ms must be (shortest, longest), in that order, not {delay_ms!r}.")
+    return rng.integers(round(shortest / dt), round(longest / dt), n, endpoint=True)
+
+
+def _spikes(rng: np.random.Generator, rates_hz: np.ndarray, dt: float) -> np.ndarray:
+    return rng.poisson(rates_hz * dt / 1000).astype(np.uint8)
