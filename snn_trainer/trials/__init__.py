@@ -1,0 +1,6 @@
+"""The checked data set, its files and its batches."""
+
+from .augment import Augment
+from .core import Trials
+
+__all__ = ["Augment", "Trials"]

@@ -1,0 +1,117 @@
+"""Checking targets, class names and the mask of labelled steps."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .checks import BATCH_FIRST_HINT, as_array, as_numbers, is_per_trial_list, refuse_trials
+from .inputs import pad
+
+
+def checked_targets(
+    targets: Any, lengths: np.ndarray, steps: int, *, batch_first: bool, listed: bool
+) -> tuple[np.ndarray, bool]:
+    """The targets, time first if they are per step, and whether they are. ``listed`` is true if the inputs were."""
+    padded = _padded("targets", targets, lengths, steps) if listed else None
+    if padded is not None:
+        return padded, True
+    array, trials = as_array("targets", targets), len(lengths)
+    if array.ndim in (2, 3) and batch_first and array.shape[:2] == (trials, steps):
+        return array.swapaxes(0, 1), True
+    per_step = array.ndim in (2, 3) and array.shape[:2] == (steps, trials)
+    per_trial = array.ndim in (1, 2) and len(array) == trials
+    if per_step and per_trial and steps > 1:
+        raise InputError(
+            f"targets of shape {array.shape} could be (T, N) or (N, K), as there are {steps} steps and {trials} trials."
+            " For one a step pass targets[:, :, None]; for K a trial, pad the inputs by a step and give lengths=."
+        )
+    if not (per_step or per_trial) or array.size == 0:
+        hint = BATCH_FIRST_HINT if array.shape[:1] == (steps,) and not batch_first else ""
+        if array.shape[:2] == (trials, steps):
+            hint = " They look trial first: swap their first two axes."
+        raise InputError(
+            f"targets must be (N,), (N, K), (T, N) or (T, N, K) with T={steps} steps and N={trials} trials, "
+            f"not {array.shape}.{hint}"
+        )
+    return array, not per_trial
+
+
+def encoded(targets: np.ndarray, classes: Any, per_step: bool) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """A copy of the targets as int32 or floats, and the names of their classes."""
+    names = class_names(classes)
+    if targets.dtype == object:
+        is_text = np.array([isinstance(value, str | bytes) for value in targets.flat]).reshape(targets.shape)
+        if is_text.any():
+            _refuse(targets, ~is_text, per_step, "among labels that are text", "Leave out trials without a label.")
+        targets = as_array("targets", targets.tolist())
+    if targets.dtype.kind in "UST":
+        text = np.strings.decode(targets, "utf-8", "replace") if targets.dtype.kind == "S" else targets
+        # Per-step labels of unequal length are padded with empty text.
+        labelled = text != ""
+        if not per_step:
+            _refuse(text, ~labelled, per_step, "for a label", "Leave out trials without a label.")
+        found, inverse = np.unique(text, return_inverse=True)
+        names = names or tuple(str(name) for name in found if name)
+        codes = np.array([names.index(name) if name in names else -1 for name in found], np.int32)
+        codes = codes[inverse].reshape(text.shape)
+        _refuse(text, (codes < 0) & labelled, per_step, f"which is not among classes={list(names)}")
+        return codes, names
+    targets = as_numbers("targets", targets)
+    if targets.dtype.kind == "f":
+        if names is not None:
+            raise InputError("classes names integer targets, but these are floats. Convert them with .astype(int).")
+        return np.array(targets, order="C"), None
+    narrow = targets.astype(np.int32, order="C")
+    _refuse(targets, narrow != targets, per_step, "which does not fit int32", "Number classes from 0, or use floats.")
+    return narrow, names
+
+
+def class_names(classes: Any) -> tuple[str, ...] | None:
+    if classes is None:
+        return None
+    array = as_array("classes", classes)
+    names = tuple(n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in array.ravel().tolist())
+    if array.ndim != 1 or not names or len(set(names)) < len(names):
+        raise InputError(f"classes must be a list of distinct names, one for each class from 0 on, not {classes!r}.")
+    return names
+
+
+def checked_mask(mask: Any, lengths: np.ndarray, steps: int, *, batch_first: bool, listed: bool) -> np.ndarray:
+    padded = _padded("mask", mask, lengths, steps) if listed else None
+    array, trials = as_numbers("mask", mask if padded is None else padded), len(lengths)
+    if padded is None and batch_first and array.shape == (trials, steps):
+        array = array.T
+    if array.shape != (steps, trials):
+        hint = " It looks trial first: pass mask.T." if array.shape == (trials, steps) else ""
+        raise InputError(f"mask must be (T, N) = {(steps, trials)}, not {array.shape}.{hint}")
+    bad = (array != 0) & (array != 1)
+    refuse_trials(
+        "mask", bad.any(0), lambda i: f"has {array[:, i][bad[:, i]][0]}", "A mask holds True and False, not weights."
+    )
+    return array.astype(bool, order="C")
+
+
+def _padded(name: str, value: Any, lengths: np.ndarray, steps: int) -> np.ndarray | None:
+    """A list with one value for each step of each trial as (T, N, ...); None for anything else."""
+    if not is_per_trial_list(value) or len(value) != len(lengths):
+        return None
+    arrays = [as_array(f"{name}: trial {trial}", x) for trial, x in enumerate(value)]
+    if any(x.ndim not in (1, 2) for x in arrays):
+        return None
+    sizes = np.array([len(x) for x in arrays])
+    misfit = (sizes < lengths) | (sizes > steps)
+    if arrays[0].ndim == 1 and (sizes == sizes[0]).all() and misfit.any():
+        return None
+    refuse_trials(name, misfit, lambda i: f"has {sizes[i]} steps but its inputs have {lengths[i]}")
+    refuse_trials(
+        name, np.array([x.shape[1:] != arrays[0].shape[1:] for x in arrays]),
+        lambda i: f"has shape {arrays[i].shape} but trial 0 has {arrays[0].shape}",
+    )  # fmt: skip
+    return pad(arrays, steps)
+
+
+def _refuse(targets: np.ndarray, bad: np.ndarray, per_step: bool, problem: str, advice: str = "") -> None:
+    if bad.any():
+        targets, bad = (np.moveaxis(x, int(per_step), 0).reshape(x.shape[per_step], -1) for x in (targets, bad))
+        refuse_trials("targets", bad.any(1), lambda i: f"has {targets[i][bad[i]].tolist()[0]!r} {problem}", advice)
