@@ -1,0 +1,198 @@
+"""The built-in cells.
+
+Times are in ms, and every decay is the exact ``exp(-dt / tau)``. A parameter is given as a number (where training
+starts), a tuple ``(low, high)`` (drawn from that range and kept in it), or a ``Parameter``. Time constants left at
+None span a fixed number of steps, whatever ``dt`` is.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+
+from ..errors import InputError, one_of, positive
+from ..surrogates import Exponential
+from .protocol import Arrays, Cell, Parameter
+
+Setting = float | tuple[float, float] | Parameter
+Spike = Callable[[jax.Array], jax.Array]
+_SURROGATE = Exponential()
+
+
+def _learned(value: Setting, bounds: tuple[float, float | None]) -> Parameter:
+    if isinstance(value, Parameter):
+        return value
+    return Parameter(value, value if isinstance(value, tuple) else bounds)
+
+
+def _fixed(value: Setting) -> Parameter:
+    return value if isinstance(value, Parameter) else Parameter(value, trained=False)
+
+
+def _tau(name: str, value: Setting | None, dt: float, steps: tuple[float, float]) -> Parameter:
+    tau = _learned((steps[0] * dt, steps[1] * dt) if value is None else value, (0.0, None))
+    shortest = float(np.min(tau.initial))
+    if not shortest > 0:
+        raise InputError(f"{name} is a time constant in ms and must be above 0, not {tau.initial}.")
+    low, high = tau.bounds or (None, None)
+    return replace(tau, bounds=(low if low and low > 0 else min(dt / 2, shortest), high))
+
+
+def _decay(tau: jax.Array, dt: float) -> jax.Array:
+    return jnp.exp(-dt / tau)
+
+
+def _reset(kind: str, v: jax.Array, spike: jax.Array, threshold: jax.Array) -> jax.Array:
+    fired = stop_gradient(spike)
+    return v * (1 - fired) if kind == "zero" else v - threshold * fired
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LIF(Cell):
+    """Leaky integrate-and-fire: ``v ← α v + (1 - α) I``, then a spike and a reset where ``v > threshold``.
+
+    ``tau`` defaults to 5-25 steps. ``reset`` is "zero" or "subtract". The threshold is not trained unless it is
+    given as a ``Parameter``.
+    """
+
+    tau: Setting | None = None
+    threshold: Setting = 1.0
+    reset: str = "zero"
+    surrogate: Spike = _SURROGATE
+    state: ClassVar = {"v": 0.0}
+
+    def __post_init__(self) -> None:
+        one_of("reset", self.reset, ("zero", "subtract"))
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        return {"tau": _tau("tau", self.tau, dt, (5, 25)), "threshold": _fixed(self.threshold)}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        return {"alpha": _decay(parameters["tau"], dt), "threshold": parameters["threshold"]}
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        v = current + constants["alpha"] * (state["v"] - current)
+        spike = self.surrogate(v - constants["threshold"])
+        return {"v": _reset(self.reset, v, spike, constants["threshold"])}, spike
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CubaLIF(LIF):
+    """``LIF`` behind a synaptic current, ``i ← σ i + (1 - σ) I``. ``tau_syn`` defaults to 2-10 steps."""
+
+    tau_syn: Setting | None = None
+    state: ClassVar = {"v": 0.0, "i": 0.0}
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        return {**super().parameters(dt), "tau_syn": _tau("tau_syn", self.tau_syn, dt, (2, 10))}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        return {**super().prepare(parameters, dt), "sigma": _decay(parameters["tau_syn"], dt)}
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        i = current + constants["sigma"] * (state["i"] - current)
+        membrane, spike = super().step(constants, state, i)
+        return {**membrane, "i": i}, spike
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ALIF(LIF):
+    """``LIF`` with an adaptive threshold and a refractory period, after Bellec et al. (2020).
+
+    The threshold is ``threshold + beta a``, where ``a`` rises by 1 with each spike and decays with ``tau_adapt``
+    (60-300 steps by default). For ``refractory`` ms after a spike the neuron integrates but cannot fire.
+    """
+
+    tau_adapt: Setting | None = None
+    beta: Setting = (0.0, 0.3)
+    refractory: float = 0.0
+    state: ClassVar = {"v": 0.0, "a": 0.0, "wait": 0.0}
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        steps = positive("refractory", self.refractory, or_zero=True) / dt
+        if abs(steps - round(steps)) > 1e-6:
+            raise InputError(f"refractory={self.refractory} ms is not a whole number of steps of dt={dt} ms.")
+        tau_adapt = _tau("tau_adapt", self.tau_adapt, dt, (60, 300))
+        return {**super().parameters(dt), "tau_adapt": tau_adapt, "beta": _learned(self.beta, (0.0, None))}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        return {
+            **super().prepare(parameters, dt),
+            "rho": _decay(parameters["tau_adapt"], dt),
+            "beta": parameters["beta"],
+            "pause": jnp.asarray(float(round(self.refractory / dt))),
+        }
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        v = current + constants["alpha"] * (state["v"] - current)
+        threshold = constants["threshold"] + constants["beta"] * state["a"]
+        spike = jnp.where(state["wait"] > 0, 0.0, self.surrogate(v - threshold))
+        return {
+            "v": _reset(self.reset, v, spike, constants["threshold"]),
+            "a": constants["rho"] * state["a"] + spike,
+            "wait": stop_gradient(jnp.where(spike > 0, constants["pause"], jnp.maximum(state["wait"] - 1, 0.0))),
+        }, spike
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdLIF(Cell):
+    """The symplectic-Euler adaptive neuron of Baronig et al., which can resonate::
+
+        v ← α v + (1 - α) (I - w),  then a spike z and a reset to 0 where v > 1
+        w ← β w + (1 - β) 120 (a v + b z)
+
+    ``tau`` defaults to 5-25 steps and ``tau_adapt`` to 60-300 steps, the published ranges.
+    """
+
+    tau: Setting | None = None
+    tau_adapt: Setting | None = None
+    a: Setting = (0.0, 1.0)
+    b: Setting = (0.0, 2.0)
+    surrogate: Spike = _SURROGATE
+    state: ClassVar = {"v": 0.0, "w": 0.0}
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        return {
+            "tau": _tau("tau", self.tau, dt, (5, 25)),
+            "tau_adapt": _tau("tau_adapt", self.tau_adapt, dt, (60, 300)),
+            "a": _learned(self.a, (0.0, 1.0)),
+            "b": _learned(self.b, (0.0, 2.0)),
+        }
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        coupling = -120 * jnp.expm1(-dt / parameters["tau_adapt"])
+        return {
+            "alpha": _decay(parameters["tau"], dt),
+            "beta": _decay(parameters["tau_adapt"], dt),
+            "a": coupling * parameters["a"],
+            "b": coupling * parameters["b"],
+        }
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        drive = current - state["w"]
+        v = drive + constants["alpha"] * (state["v"] - drive)
+        spike = self.surrogate(v - 1)
+        v = v * (1 - stop_gradient(spike))
+        return {"v": v, "w": constants["beta"] * state["w"] + constants["a"] * v + constants["b"] * spike}, spike
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Leaky(Cell):
+    """The readout's cell, ``v ← κ v + (1 - κ) I``, whose output is ``v``. ``tau`` defaults to 5 steps."""
+
+    tau: Setting | None = None
+    state: ClassVar = {"v": 0.0}
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        return {"tau": _tau("tau", 5 * dt if self.tau is None else self.tau, dt, (5, 5))}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        return {"kappa": _decay(parameters["tau"], dt)}
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        v = current + constants["kappa"] * (state["v"] - current)
+        return {"v": v}, v

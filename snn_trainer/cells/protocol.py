@@ -1,0 +1,74 @@
+"""What a cell must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from ..errors import InputError
+
+Arrays = Mapping[str, jax.Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """One number a neuron.
+
+    Args:
+        initial: a number, an array with one value a neuron, or a tuple ``(low, high)`` to draw uniformly from.
+        bounds: ``(low, high)``, to which the value is clipped after every update. Either may be None.
+        trained: whether the optimiser changes it.
+    """
+
+    initial: Any
+    bounds: tuple[float | None, float | None] | None = None
+    trained: bool = True
+
+    def draw(self, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Initial values for ``size`` neurons."""
+        given = np.asarray(self.initial, float)
+        is_range = isinstance(self.initial, tuple)
+        if is_range and (given.shape != (2,) or given[0] > given[1]):
+            raise InputError(f"{name}: a tuple is a range (low, high), but {self.initial} came.")
+        if not is_range and given.shape not in ((), (size,)):
+            raise InputError(f"{name} needs one value, or one for each of {size} neurons, not shape {given.shape}.")
+        low, high = self.bounds or (None, None)
+        if not np.isfinite(given).all() or (np.clip(given, low, high) != given).any():
+            raise InputError(f"{name} must start finite and within its bounds {self.bounds}, not at {self.initial}.")
+        return rng.uniform(given[0], given[1], size) if is_range else np.broadcast_to(given, size)
+
+
+class Cell(ABC):
+    """A neuron's equations. Written in plain JAX, they get a fused native kernel with no further work.
+
+    Example::
+
+        class Integrator(st.Cell):
+            state = {"v": 0.0}
+
+            def parameters(self, dt):
+                return {"gain": st.Parameter(0.1, bounds=(0.0, 1.0))}
+
+            def step(self, constants, state, current):
+                v = state["v"] + constants["gain"] * current
+                spike = st.surrogates.Arctan()(v - 1)
+                return {"v": v - spike}, spike
+    """
+
+    state: ClassVar[Mapping[str, float]]
+    """Each state variable's resting value. The one named "v", or else the first, is recorded as the voltage."""
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        """The cell's parameters by name. ``dt`` (ms) is there for defaults that depend on it."""
+        return {}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        """Constants for ``step``, such as decays, worked out once a sequence. Any JAX operation will do."""
+        return parameters
+
+    @abstractmethod
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        """The next state and the output. It must be pure, and treat each neuron alone."""
