@@ -1,5 +1,10 @@
 """NeuroGym's supervised tasks as trials."""
 
+import sys
+import warnings
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -44,13 +49,28 @@ def from_neurogym(task: Any, n: int, *, onset: str | None = None, seed: int = 0,
     return Trials(list(inputs), padded, onsets=events[onset], events=events, dt=float(env.unwrapped.dt))
 
 
+def _import_neurogym() -> ModuleType:
+    """NeuroGym 2.3 imports PyTorch without depending on it, for a probe of PyTorch models that no task uses."""
+    if "neurogym" in sys.modules or find_spec("torch") is not None:
+        return require("neurogym", "neurogym")
+    stand_in = ModuleType("neurogym.wrappers.components.probes.activation")
+    vars(stand_in)["ActivationProbe"] = lambda *_, **__: import_module("torch")  # Fails when used, not when imported.
+    sys.modules[stand_in.__name__] = stand_in
+    try:
+        return require("neurogym", "neurogym")
+    finally:
+        del sys.modules[stand_in.__name__]
+
+
 def _environment(task: Any, settings: dict[str, Any]) -> Any:
-    neurogym = require("neurogym", "neurogym")
+    neurogym = _import_neurogym()
     if isinstance(task, str):
         try:
-            task = neurogym.make(task, **settings)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*render_modes")
+                task = neurogym.make(task, **settings)
         except require("gymnasium", "neurogym").error.Error as error:
-            raise InputError(f"{error} See neurogym.all_envs() for the names.") from None
+            raise InputError(f"{error} NeuroGym's documentation lists its tasks.") from None
         except TypeError as error:
             raise InputError(f"{task} does not take the settings {settings}: {error}") from None
     elif settings:
@@ -84,6 +104,6 @@ def _draw(env: Any, task: Any) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
     if not (hasattr(trial, "ob") and hasattr(trial, "gt")):
         raise InputError(
             f"{task} gives rewards but no correct action at each step, so there is nothing to fit. "
-            'Choose from neurogym.all_envs(tag="supervised").'
+            "Choose a task that NeuroGym tags as supervised."
         )
     return np.array(trial.ob, np.float32).reshape(len(trial.ob), -1), np.array(trial.gt), dict(trial.start_ind)
