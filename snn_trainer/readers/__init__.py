@@ -1,5 +1,7 @@
 """From the files that labs and public data sets keep to ``Trials``."""
 
+from .conversion import convert
 from .downloads import fetch
+from .heidelberg import read_heidelberg
 
-__all__ = ["fetch"]
+__all__ = ["convert", "fetch", "read_heidelberg"]

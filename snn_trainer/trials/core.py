@@ -7,12 +7,13 @@ import numpy as np
 
 from ..errors import InputError
 from ..files import atomic
-from . import hdf5, npz, splits
+from . import hdf5, npz, spike_times, splits
 from .augment import Augment
 from .checks import as_array
 from .contents import Contents, from_arrays
 from .fingerprint import fingerprint
 from .limits import check_size
+from .records import arguments_of
 from .storage import PathLike, is_hdf5, reading
 
 if TYPE_CHECKING:
@@ -72,6 +73,48 @@ class Trials:
         trials = cls.__new__(cls)
         trials._data, trials._rows = data, np.arange(len(data.store.lengths)) if rows is None else rows
         return trials
+
+    @classmethod
+    def from_spike_times(
+        cls,
+        spikes: Any,
+        targets: Any = None,
+        *,
+        dt: float,
+        start: Any = 0,
+        stop: Any = None,
+        onset: Any = None,
+        events: Mapping[str, Any] | None = None,
+        time_unit: str | None = None,
+        channels: int | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> "Trials":
+        """Count spikes in half-open bins of ``dt`` milliseconds from each trial's start.
+
+        Args:
+            spikes: ``spikes[trial][unit]`` is a list of times in any order. An Awkward Array may instead hold
+                a list of ``{"unit", "time"}`` records a trial, with units numbered from 0.
+            start, stop, onset, events: times on the spikes' clock, each one number or one a trial. Without
+                ``stop`` a trial ends with the bin of its last spike.
+            time_unit: "s" (the default), "ms", "us", or a sampling rate such as "30kHz".
+            channels: the number of units, where records do not show it.
+        """
+        data = spike_times.from_spike_times(
+            spikes, targets=targets, dt=dt, start=start, stop=stop, onset=onset, events=events, time_unit=time_unit,
+            channels=channels, classes=classes,
+        )  # fmt: skip
+        return cls._of(data)
+
+    @classmethod
+    def from_awkward(cls, records: Any, **arguments: Any) -> "Trials":
+        """Trials from an Awkward Array with one record a trial.
+
+        It takes the arguments of ``from_spike_times`` if there are ``spikes``, else those of ``Trials``. Data are
+        read from the field of the argument's name, or from the one you name:
+        ``Trials.from_awkward(records, spikes="units", targets="choice", onset="cue", stop=1.5, dt=10)``.
+        """
+        arguments = arguments_of(records, arguments)
+        return cls.from_spike_times(**arguments) if "spikes" in arguments else cls(**arguments)
 
     @classmethod
     def load(cls, path: PathLike) -> "Trials":

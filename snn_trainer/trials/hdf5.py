@@ -24,7 +24,8 @@ _TRIALS_A_WRITE = 64
 def write(path: Path, parts: Iterable[tuple[Contents, np.ndarray]]) -> None:
     """Write the chosen rows of each part, holding one part's inputs at a time."""
     h5py = require("h5py", "hdf5")
-    labels, sizes, digests = Labels(), [0], []
+    labels, sizes = Labels(), [0]
+    digests: list[int] = []
     fits_byte, dtypes = True, set()
     with h5py.File(path, "w") as file:
         for data, rows in parts:

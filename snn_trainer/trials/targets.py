@@ -114,4 +114,4 @@ def _padded(name: str, value: Any, lengths: np.ndarray, steps: int) -> np.ndarra
 def _refuse(targets: np.ndarray, bad: np.ndarray, per_step: bool, problem: str, advice: str = "") -> None:
     if bad.any():
         targets, bad = (np.moveaxis(x, int(per_step), 0).reshape(x.shape[per_step], -1) for x in (targets, bad))
-        refuse_trials("targets", bad.any(1), lambda i: f"has {targets[i][bad[i]].tolist()[0]!r} {problem}", advice)
+        refuse_trials("targets", bad.max(1), lambda i: f"has {targets[i][bad[i]].tolist()[0]!r} {problem}", advice)

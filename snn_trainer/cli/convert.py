@@ -1,0 +1,76 @@
+"""Bin spike times into a trials file."""
+
+from argparse import ArgumentParser, Namespace
+
+from ..errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = (
+        "EXPR is a sum of columns, onset and durations: start_time+cue_time, onset+500ms. "
+        "CONDITION is column=value, 'column!=a|b', 'column<number' and the like."
+    )
+    add = parser.add_argument
+    add(
+        "spikes", nargs="+", metavar="SPIKES",
+        help="an NWB file, a table of unit and time (CSV, TSV, text, xlsx), a Kilosort/Phy folder, files or a folder "
+        "of files with one unit's times each, or an SHD or SSC file",
+    )  # fmt: skip
+    add("--trials", metavar="FILE_OR_TABLE", help="the table of trials, or its name in the NWB file (default: trials)")
+    add("--out", required=True, metavar="TRIALS", help="the file to write: .npz, or .h5 for large sets")
+    add("--dt", required=True, type=float, metavar="MS", help="the width of a step in milliseconds")
+
+    add = parser.add_argument_group("trials").add_argument
+    add("--start", metavar="EXPR", help="when a trial starts (default: start_time)")
+    add("--onset", metavar="EXPR", help="when its scored window opens (default: at its start)")
+    add("--stop", metavar="EXPR", help="when it ends (default: stop_time)")
+    add("--event", action="append", default=[], metavar="NAME=EXPR", help="a further event for windows; repeatable")
+    add("--keep", action="append", default=[], metavar="CONDITION", help="keep only trials that meet it; repeatable")
+
+    add = parser.add_argument_group("targets").add_argument
+    add("--label", metavar="COLUMN", help="the column of targets; leave it out for trials to predict")
+    add("--classes", metavar="A,B,...", help="the classes in order, so that sessions agree (default: sorted)")
+    add("--regression", action="store_true", help="take whole-number labels as values, not classes")
+
+    add = parser.add_argument_group("channels").add_argument
+    add("--keep-unit", action="append", default=[], metavar="CONDITION", help="keep only such units; repeatable")
+    add("--pool", type=int, default=1, metavar="N", help="add up each N neighbouring channels")
+
+    add = parser.add_argument_group("reading the files").add_argument
+    add("--time-unit", metavar="s|ms|us|15kHz", help="the unit of times in the files (default: s)")
+    add("--spike-time-unit", metavar="UNIT", help="the spikes' unit, if it is not the trials'")
+    add("--unit-column", metavar="COLUMN", help="the spike table's column of units, if its name is unusual")
+    add("--time-column", metavar="COLUMN", help="likewise its column of times")
+    add("--decimal", metavar="MARK", help="the decimal mark, . or , for a table that does not show it")
+
+
+def run(args: Namespace) -> None:
+    from ..readers import convert
+
+    events = {}
+    for event in args.event:
+        name, _, expression = (part.strip() for part in event.partition("="))
+        if not name or not expression or name in events:
+            raise InputError(f"--event takes NAME=EXPR, each name once, as in go=go_time; not {event!r}.")
+        events[name] = expression
+    convert(
+        args.spikes[0] if len(args.spikes) == 1 else args.spikes,
+        args.trials,
+        dt=args.dt,
+        start=args.start,
+        onset=args.onset,
+        stop=args.stop,
+        label=args.label,
+        keep=args.keep,
+        events=events,
+        keep_units=args.keep_unit,
+        classes=None if args.classes is None else [name.strip() for name in args.classes.split(",")],
+        regression=args.regression,
+        time_unit=args.time_unit,
+        spike_time_unit=args.spike_time_unit,
+        unit_column=args.unit_column,
+        time_column=args.time_column,
+        decimal=args.decimal,
+        pool=args.pool,
+        out=args.out,
+    )

@@ -1,0 +1,117 @@
+"""The two small languages of ``convert``: sums of times, and conditions on a column. Nothing is executed."""
+
+import operator
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..trials.clocks import per_second, widened
+from . import numerals
+from .table import Table, shortlist, split_unit
+
+_DURATION = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*(s|ms|us|µs|ns)?", re.IGNORECASE)
+_CONDITION = re.compile(r"\s*(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*")
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
+
+
+def names_in(expression: str) -> list[str]:
+    """What may be column names in a sum or a condition."""
+    condition = _CONDITION.fullmatch(expression)
+    return [condition[1]] if condition else [expression, *(x.partition(":")[0] for x in re.split("[+-]", expression))]
+
+
+class Times:
+    """Sums such as ``start_time+cue_start_time`` or ``onset-200ms``, worked out in seconds for a table's rows."""
+
+    def __init__(self, table: Table, named: Mapping[str, str], time_unit: str | None, rows: np.ndarray) -> None:
+        self.table, self.named, self.time_unit, self.rows = table, named, time_unit, rows
+
+    def of(self, name: str, within: tuple[str, ...] = ()) -> np.ndarray:
+        """The value of the sum called ``name``; ``within`` are the sums that are waiting for it."""
+        text = self.named[name].strip()
+        pieces = re.split("([+-])", text if text.startswith(("+", "-")) else f"+{text}")[1:]
+        total = np.zeros(self.table.rows)
+        while pieces:
+            # A name or an exponent may itself hold a sign, so the longest run of pieces that means something wins.
+            runs = {end: "".join(pieces[1:end]).strip() for end in range(len(pieces), 1, -2)}
+            end = next((end for end, run in runs.items() if self._is_one_term(run)), 2)
+            if not runs[end]:
+                raise InputError(f"{name} is {text!r}, which is not a sum of columns and durations like onset+500ms.")
+            with np.errstate(invalid="ignore"):
+                total = total + (-1 if pieces[0] == "-" else 1) * self._term(runs[end], (*within, name))
+            pieces = pieces[end:]
+        return total
+
+    def _is_one_term(self, text: str) -> bool:
+        return bool(_DURATION.fullmatch(text)) or text.casefold() in map(str.casefold, self.table.columns)
+
+    def _term(self, text: str, within: tuple[str, ...]) -> Any:
+        duration = _DURATION.fullmatch(text)
+        if duration and (duration[2] or text not in self.table.columns):
+            if duration[2] is None and float(duration[1]) != 0:
+                raise InputError(f"The duration {text} in {within[-1]} needs a unit, as in {text}ms or {text}s.")
+            return float(duration[1]) / per_second(duration[2])
+        # "onset" always means the option; other options' names give way to a column.
+        if text in self.named and text not in within and (text == "onset" or not self.table.has(text)):
+            return self.of(text, within)
+        if text in within and not self.table.has(text) and len(within) > 1:
+            raise InputError(f"{' and '.join(within)} are defined by each other. Base one of them on a column.")
+        name, colon, unit = (text, "", "") if text in self.table.columns else text.partition(":")
+        name = self.table.find(name.strip())
+        if not colon:
+            advice = f"Give --time-unit {{}}, or write {text}:{{}} if only this column is."
+            check_stated_unit(f"The column {name!r}", split_unit(name)[1], self.time_unit, advice)
+        return widened(self.table.numbers(name, self.rows)) / per_second(unit if colon else self.time_unit)
+
+
+def check_stated_unit(what: str, stated: str | None, unit: str | None, advice: str) -> None:
+    """Refuse to read times in another unit than their header states."""
+    if stated is None:
+        return
+    if not ("hz" in str(unit).lower() if stated == "samples" else per_second(stated) == per_second(unit)):
+        example = "30kHz (your sampling rate)" if stated == "samples" else stated
+        raise InputError(
+            f"{what} looks to be in {stated} but would be read in {unit or 'seconds'}. {advice.replace('{}', example)}"
+        )
+
+
+def satisfies(table: Table, condition: str) -> np.ndarray:
+    """Which rows meet ``column=value``, ``column!=a|b``, ``column<number`` and the like. Empty cells meet none."""
+    match = _CONDITION.fullmatch(condition)
+    if match is None or not match[3]:
+        raise InputError(f"{condition!r} is not a condition. Examples: response=correct, 'rt<0.8', 'side!=none|both'.")
+    name, sign, text = table.find(match[1]), match[2], match[3]
+    if sign in _ORDERINGS:
+        limit = numerals.number(text)
+        if limit is None or np.isnan(limit):
+            raise InputError(f"{condition!r} must compare with a plain number, in the column's own unit.")
+        return _ORDERINGS[sign](widened(table.numbers(name)), limit)
+    values, equal = table.values(name), np.zeros(table.rows, bool)
+    is_text = values.dtype.kind == "U"
+    present = values != "" if is_text else ~np.isnan(values)
+    for option in (x.strip().strip("\"'") for x in text.split("|")):
+        found = _equal_text(values, option) if is_text else _equal_number(widened(values), option)
+        if found is None or (is_text and sign != "!=" and "|" not in text and not found.any()):
+            held = shortlist(np.unique(values[present]).tolist())
+            raise InputError(f"{condition!r}: {name} is never {option!r}. It holds: {held}.")
+        equal |= found
+    return present & (~equal if sign == "!=" else equal)
+
+
+def _as_number(text: str) -> float | None:
+    return _YES_NO.get(text.casefold(), numerals.number(text))
+
+
+def _equal_number(values: np.ndarray, option: str) -> np.ndarray | None:
+    number = _as_number(option)
+    return None if number is None else values == number
+
+
+def _equal_text(values: np.ndarray, option: str) -> np.ndarray:
+    number = _as_number(option)
+    same = [x for x in set(values.tolist()) if x.casefold() == option.casefold() or _as_number(x) == number is not None]
+    return np.isin(values, same)

@@ -1,0 +1,78 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "nat", "-", "--", "–", "—", ".", "?", "\\n"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_GROUPING = "[ '’_\u00a0\u202f\u2009]"
+_DOUBTFUL = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+def _pattern(mark: str, other: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{re.escape(other)}|{_GROUPING.replace('_', '')})\d{{3}})+"
+    point = re.escape(mark)
+    return re.compile(rf"[+-]?(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?")
+
+
+_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def is_number(text: str) -> bool:
+    return any(pattern.fullmatch(_plain(text)) for pattern in _NUMBER.values())
+
+
+def number(text: str, mark: str = ".") -> float | None:
+    """The value of ``text``: NaN if it marks a gap, None if it is no number."""
+    text = _plain(text)
+    if _NUMBER[mark].fullmatch(text):
+        return float(re.sub(rf"{_GROUPING}|[{'.' if mark == ',' else ','}]", "", text).replace(",", "."))
+    if is_missing(text) or text.lower() == "none":
+        return np.nan
+    return float(text) if text.lower().lstrip("+-") in ("inf", "infinity") else _TRUTH.get(text.lower())
+
+
+def parse(cells: np.ndarray, mark: str) -> tuple[np.ndarray, np.ndarray]:
+    """Cells of text as float64, and which of them are not numbers."""
+    joined = "\n".join(cells)
+    if ("," if mark == "." else ".") not in joined and "_" not in joined:
+        try:
+            plain = cells if mark == "." else np.array([cell.replace(",", ".") for cell in cells], object)
+            return plain.astype(np.float64), np.zeros(len(cells), bool)
+        except ValueError:
+            pass
+    known = {text: number(text, mark) for text in set(cells)}
+    values = [known[text] for text in cells]
+    unread = np.array([value is None for value in values], bool)
+    # "None" is a gap among numbers, but a word among words.
+    return np.array([np.nan if value is None else value for value in values], np.float64), unread
+
+
+def evidence(cells: Iterable[str]) -> tuple[dict[str, int], dict[str, int]]:
+    """For each mark, a row that shows it to be the decimal mark; and a row like 1,234, which shows nothing."""
+    proof: dict[str, int] = {}
+    doubtful: dict[str, int] = {}
+    for row, cell in enumerate(cells):
+        marks = [mark for mark in ".," if mark in cell]
+        if not marks or (len(marks) == 1 and marks[0] in proof):
+            continue
+        text = _plain(cell)
+        if _DOUBTFUL.fullmatch(text):
+            doubtful.setdefault(marks[0], row)
+        else:
+            for mark, pattern in _NUMBER.items():
+                if pattern.fullmatch(text):
+                    proof.setdefault(mark, row)
+    return proof, doubtful
+
+
+def _plain(text: str) -> str:
+    """Without typographic minus signs, and the apostrophe or ="..." with which spreadsheets keep text."""
+    text = text.strip().replace("−", "-").removeprefix("'")
+    return text[2:-1] if text.startswith('="') and text.endswith('"') else text

@@ -1,0 +1,73 @@
+"""From times to steps. Bins are half-open and start at the trial's start; a time on an edge opens its bin."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .contents import checked_dt
+from .limits import MAX_BINS, MIN_DT, check_cells
+
+
+def bin_width(dt: Any) -> float:
+    width = checked_dt(dt)
+    if width is None:
+        raise InputError("Binning spike times needs dt, the width of a step in milliseconds.")
+    if width < MIN_DT:
+        raise InputError(
+            f"dt={width:g} is below the limit of {MIN_DT} ms. dt is in milliseconds: for {width:g} s give "
+            f"{width * 1000:g}."
+        )
+    return width
+
+
+def slack_of(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """How far below an edge a time may lie and still be on it, in seconds.
+
+    Decimal times are rounded in binary. This is more than that rounding, and far less than any clock's tick.
+    """
+    return np.maximum(1e-10, 4 * np.spacing(np.maximum(np.abs(start), np.abs(stop))))
+
+
+class Bins:
+    """The bins of trials that run from ``start`` to ``stop``, both (N,) in seconds."""
+
+    def __init__(self, start: np.ndarray, stop: np.ndarray, dt: float, channels: int) -> None:
+        self.start, self.stop, self.width, self.channels = start, stop, dt / 1000, channels
+        self.slack = slack_of(start, stop)
+        lengths = np.maximum(np.ceil((stop - start - self.slack) / self.width), 1)
+        if lengths.max() > MAX_BINS:
+            raise InputError(
+                f"A trial of {(stop - start).max():.6g} s at dt={dt:g} ms has {lengths.max():,.0f} steps; the limit "
+                f"is {MAX_BINS:,}. Check that dt is in milliseconds, the unit of the times, and where trials stop."
+            )
+        self.lengths = lengths.astype(np.int32)
+        check_cells(self.lengths.max(), channels)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """A time lies in a trial if it is at least the first of these and below the second."""
+        return self.start - self.slack, self.stop - self.slack
+
+    def steps(self, times: np.ndarray) -> np.ndarray:
+        """The step of one time in each trial. A time at the trial's stop gives its length."""
+        low, high = self.bounds()
+        inside = np.minimum(np.floor((times - low) / self.width), self.lengths - 1)
+        return np.where(times >= high, self.lengths, inside).astype(np.int32)
+
+    def holds(self, times: np.ndarray, *, or_stop: bool = False) -> np.ndarray:
+        """Whether one time in each trial lies inside it."""
+        low, high = self.bounds()
+        return (times >= low) & (times <= self.stop + self.slack if or_stop else times < high)
+
+    def positions(self, trial: int, times: np.ndarray, channels: np.ndarray) -> np.ndarray:
+        """``step * F + channel`` of each spike, in the order given; -1 for those outside the trial."""
+        low, high = self.start[trial] - self.slack[trial], self.stop[trial] - self.slack[trial]
+        inside = (times >= low) & (times < high)
+        step = np.minimum(np.floor((np.where(inside, times, low) - low) / self.width), self.lengths[trial] - 1)
+        return np.where(inside, step.astype(np.int32) * self.channels + channels, -1).astype(np.int32)
+
+
+def through_last_spike(start: np.ndarray, last: np.ndarray, dt: float) -> np.ndarray:
+    """Stops that end each trial with the bin of its last spike."""
+    width = dt / 1000
+    return start + (np.floor((np.maximum(last, start) - start + slack_of(start, last)) / width) + 1) * width

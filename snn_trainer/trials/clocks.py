@@ -1,0 +1,81 @@
+"""Units of time, and telling when times are in another one than was said."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TYPICAL_INTERVAL = 0.05  # Seconds between one neuron's spikes.
+
+
+def per_second(unit: Any) -> float:
+    """How many of ``unit`` make a second: "s", "ms", "us", or a clock rate such as "30kHz". None is seconds."""
+    text = "s" if unit is None else re.sub("[µμ]", "u", str(unit)).strip().lower()
+    if text in _PER_SECOND:
+        return _PER_SECOND[text]
+    rate = re.fullmatch(r"(\d+\.?\d*)\s*(k?)hz", text)
+    if rate is None or float(rate[1]) == 0:
+        raise InputError(f"A time unit is s, ms, us, ns or a sampling rate such as 30kHz, not {unit!r}.")
+    return float(rate[1] + "e3" * bool(rate[2]))
+
+
+def spike_seconds(times: np.ndarray, rate: float) -> np.ndarray:
+    """Spike times as float64 seconds."""
+    wide = times.astype(np.float64)
+    if times.dtype == np.float32:
+        # float32(0.7) lies below 0.7. The top of its rounding interval reaches the edge that it stands for.
+        with np.errstate(invalid="ignore"):
+            wide += np.abs(np.spacing(times)) / 2
+    return wide / rate
+
+
+def widened(times: np.ndarray) -> np.ndarray:
+    """A few times as float64, a float32 becoming the decimal that it prints as."""
+    return (times.astype(str) if times.dtype == np.float32 else times).astype(np.float64)
+
+
+def spike_intervals(trains: Iterable[np.ndarray]) -> np.ndarray:
+    """A sample of the positive intervals within spike trains."""
+    sample: list[np.ndarray] = [np.zeros(0)]
+    size = 0
+    for train in trains:
+        gaps = np.diff(np.sort(train[np.isfinite(train)])[:5000])
+        sample.append(gaps[gaps > 0])
+        size += len(gaps)
+        if size > 200_000:
+            break
+    return np.concatenate(sample)
+
+
+def likely_unit(rate: float) -> str:
+    """Words for the unit of a clock that seems to tick about ``rate`` times a second."""
+    guesses = {1.0: "s", 1e3: "ms", 2.5e4: "samples (a rate such as 30kHz)", 1e6: "us", 1e9: "ns"}
+    return guesses[min(guesses, key=lambda guess: abs(np.log(guess / rate)))]
+
+
+def check_pace(intervals: np.ndarray, start: np.ndarray, stop: np.ndarray, unit: Any, option: str) -> None:
+    """Refuse times, here in seconds, at which both neurons and trials would be absurdly slow or fast."""
+    rate, duration = per_second(unit), float(np.median(stop - start))
+    gaps = np.diff(np.unique(start))
+    spacing = float(np.median(gaps)) if len(gaps) else duration
+    interval = float(np.median(intervals)) if len(intervals) else np.inf
+    # Truly slow data are in seconds, so saying "s" outright overrides the check.
+    slow = interval > 2 and (duration > 60 or spacing > 300) and (unit is None or rate != 1)
+    fast = interval < 1e-3 and len(intervals) >= 50 and min(duration, spacing) < 0.02 and rate != 1
+    if not (slow or fast):
+        return
+    # Two rough clues, each good to a factor of ten or so: how fast neurons fire, and that trials take seconds.
+    clues = [max(duration, spacing) / 3 if slow else min(duration, spacing) / 3]
+    clues += [interval / _TYPICAL_INTERVAL] * (len(intervals) >= 20)
+    guess = likely_unit(rate * float(np.exp(np.mean(np.log(clues)))))
+    firing = f" and a unit fires every {interval:.3g} s" if len(intervals) else ""
+    raise InputError(
+        f"Read in {unit or 'seconds'}, a trial lasts {duration:.4g} s, one starts every {spacing:.4g} s{firing}. "
+        f"The times look to be in {guess}: say so with {option}."
+        + " If they really are seconds, give the unit s."
+        * slow
+    )
