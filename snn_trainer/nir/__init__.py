@@ -1,0 +1,6 @@
+"""Exchanging networks with other simulators through the Neuromorphic Intermediate Representation."""
+
+from .exporting import to_nir
+from .importing import from_nir
+
+__all__ = ["from_nir", "to_nir"]
