@@ -12,7 +12,7 @@ from ..trials.binning import Bins, bin_width, slack_of
 from ..trials.clocks import per_second
 from ..trials.contents import around
 from ..trials.storage import PathLike, is_hdf5
-from .expressions import Times, names_in, satisfies
+from .expressions import Times, names_in
 from .heidelberg import is_heidelberg, read_heidelberg
 from .labels import has_label, targets_of
 from .nwb import opened
@@ -96,6 +96,8 @@ def convert(
         wanted += [name for edge, names in _USUAL.items() if edge not in sums for name in names]
         recorded = read_spikes(spikes, trials, unit_column, time_column, decimal)
         table = read_trials(trials, spikes, wanted, decimal)
+        if table.rows == 0:
+            raise InputError(f"{table.source} holds no trials.")
         session = Session(recorded, keep_units, time_unit, spike_time_unit)
         tally, times = _choose_trials(table, _with_defaults(sums, table), keep, label, time_unit)
         begin, end = times.pop("start"), times.pop("stop")
@@ -152,9 +154,7 @@ def _choose_trials(
 ) -> tuple[Tally, dict[str, np.ndarray]]:
     """Which rows make a trial, and those rows' times in seconds."""
     tally = Tally("trials", table.rows)
-    met = {condition: satisfies(table, condition) for condition in keep}
-    for condition, good in met.items():
-        tally.keep(good, f"that fail {condition}")
+    tally.keep_where(table, keep)
     if label is not None:
         tally.keep(has_label(table, label), f"that have no {label}")
     tally.require_some()

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from ..errors import InputError
 from ..trials.clocks import per_second, widened
 from . import numerals
-from .table import Table, shortlist, split_unit
+from .table import Table, fold, shortlist, split_unit
 
 _DURATION = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*(s|ms|us|µs|ns)?", re.IGNORECASE)
 _CONDITION = re.compile(r"\s*(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*")
@@ -102,6 +103,16 @@ def satisfies(table: Table, condition: str) -> np.ndarray:
     return present & (~equal if sign == "!=" else equal)
 
 
+def failing(table: Table, condition: str, rows: np.ndarray) -> str:
+    """The reason for dropping the bool ``rows``. It shows their words, among which a slip of typing stands out."""
+    values = table.values(names_in(condition)[0])[rows]
+    if values.dtype.kind != "U":
+        empty = np.count_nonzero(np.isnan(values))
+        return f"that fail {condition}" + f" (empty in {empty})" * bool(empty)
+    words = (f"{word or 'empty'}: {count}" for word, count in Counter(values.tolist()).most_common())
+    return f"that fail {condition} ({shortlist(words, 6)})"
+
+
 def _as_number(text: str) -> float | None:
     return _YES_NO.get(text.casefold(), numerals.number(text))
 
@@ -113,5 +124,5 @@ def _equal_number(values: np.ndarray, option: str) -> np.ndarray | None:
 
 def _equal_text(values: np.ndarray, option: str) -> np.ndarray:
     number = _as_number(option)
-    same = [x for x in set(values.tolist()) if x.casefold() == option.casefold() or _as_number(x) == number is not None]
+    same = [x for x in set(values.tolist()) if fold(x) == fold(option) or _as_number(x) == number is not None]
     return np.isin(values, same)

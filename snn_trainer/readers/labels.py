@@ -8,7 +8,7 @@ from ..errors import InputError
 from ..trials.clocks import widened
 from ..trials.targets import class_names
 from . import numerals
-from .table import Table, shortlist
+from .table import Table, fold, shortlist
 
 
 def has_label(table: Table, column: str) -> np.ndarray:
@@ -30,11 +30,11 @@ def targets_of(
     distinct, inverse = np.unique(values, return_inverse=True)
     found = [x if isinstance(x, str) else f"{x + 0.0:.15g}" for x in distinct.tolist()]
     if names is None:
-        folded = [name.casefold() for name in found]
-        twins = [name for name in found if folded.count(name.casefold()) > 1]
+        folded = [fold(name) for name in found]
+        twins = [name for name in found if folded.count(fold(name)) > 1]
         if twins:
             raise InputError(
-                f"{table.source}: the labels {twins} differ only in letter case. List the classes with --classes: "
+                f"{table.source}: the labels {twins} are spelled almost alike. List the classes with --classes: "
                 "spellings that you leave out join the one that you give."
             )
         return inverse, tuple(found)
@@ -51,7 +51,5 @@ def _class_number(label: str, names: tuple[str, ...]) -> int | None:
     if label in names:
         return names.index(label)
     value = numerals.number(label)
-    same = [
-        i for i, x in enumerate(names) if x.casefold() == label.casefold() or numerals.number(x) == value is not None
-    ]
+    same = [i for i, x in enumerate(names) if fold(x) == fold(label) or numerals.number(x) == value is not None]
     return same[0] if len(same) == 1 else None

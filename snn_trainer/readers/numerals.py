@@ -1,18 +1,20 @@
 """Numbers as people and spreadsheets write them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "nat", "-", "--", "–", "—", ".", "?", "\\n"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "nat"}
+_MISSING_NUMBER = {"none", "-", "--", "–", "—", ".", "?"}  # Among words, these may be labels.
 _TRUTH = {"true": 1.0, "false": 0.0}
-_GROUPING = "[ '’_\u00a0\u202f\u2009]"
+_GROUPING = "[ '’]"
 _DOUBTFUL = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:(?:{re.escape(other)}|{_GROUPING.replace('_', '')})\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{re.escape(other)}|{_GROUPING})\d{{3}})+"
     point = re.escape(mark)
     return re.compile(rf"[+-]?(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?")
 
@@ -33,7 +35,7 @@ def number(text: str, mark: str = ".") -> float | None:
     text = _plain(text)
     if _NUMBER[mark].fullmatch(text):
         return float(re.sub(rf"{_GROUPING}|[{'.' if mark == ',' else ','}]", "", text).replace(",", "."))
-    if is_missing(text) or text.lower() == "none":
+    if is_missing(text) or text.lower() in _MISSING_NUMBER:
         return np.nan
     return float(text) if text.lower().lstrip("+-") in ("inf", "infinity") else _TRUTH.get(text.lower())
 
@@ -50,7 +52,6 @@ def parse(cells: np.ndarray, mark: str) -> tuple[np.ndarray, np.ndarray]:
     known = {text: number(text, mark) for text in set(cells)}
     values = [known[text] for text in cells]
     unread = np.array([value is None for value in values], bool)
-    # "None" is a gap among numbers, but a word among words.
     return np.array([np.nan if value is None else value for value in values], np.float64), unread
 
 
@@ -74,5 +75,5 @@ def evidence(cells: Iterable[str]) -> tuple[dict[str, int], dict[str, int]]:
 
 def _plain(text: str) -> str:
     """Without typographic minus signs, and the apostrophe or ="..." with which spreadsheets keep text."""
-    text = text.strip().replace("−", "-").removeprefix("'")
+    text = unicodedata.normalize("NFKC", text).strip().replace("−", "-").removeprefix("'")
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text

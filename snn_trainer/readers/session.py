@@ -6,12 +6,12 @@ import numpy as np
 
 from ..errors import InputError
 from ..trials.binning import Bins
-from ..trials.clocks import check_pace, likely_unit, per_second, spike_intervals, spike_seconds
+from ..trials.clocks import check_pace, likely_unit, pace, per_second, spike_intervals, spike_seconds
 from ..trials.limits import check_size
 from ..trials.store import Events
-from .expressions import check_stated_unit, satisfies
+from .expressions import check_stated_unit, failing, satisfies
 from .spikes import Spikes
-from .table import shortlist
+from .table import Table, shortlist
 
 
 class Tally:
@@ -26,6 +26,11 @@ class Tally:
         self.kept &= good
         if dropped:
             self.reasons.append(f"{dropped:,} {otherwise}")
+
+    def keep_where(self, table: Table, conditions: Sequence[str]) -> None:
+        for condition in conditions:
+            good = satisfies(table, condition)
+            self.keep(good, failing(table, condition, self.kept & ~good))
 
     def require_some(self, advice: str = "") -> None:
         if not self.kept.any():
@@ -52,8 +57,7 @@ class Session:
             check_stated_unit("The spikes' time", spikes.stated_unit, time_unit, advice)
 
         self.units = Tally("units", spikes.units.rows)
-        for condition in conditions:
-            self.units.keep(satisfies(spikes.units, condition), f"that fail {condition}")
+        self.units.keep_where(spikes.units, conditions)
         self.units.require_some()
         order = spikes.ascending()
         order = order[self.units.kept[order]]
@@ -84,16 +88,27 @@ class Session:
         ratio = last / end if last > 0 and end > 0 else 1.0
         spans = f"The spikes run to {last:,.6g} s but the trials to {end:,.6g} s."
         slow = len(intervals) == 0 or np.median(intervals) > 1
-        if not self.unit_known and ratio > 10 and slow and np.mean(self.times > end) > 0.85:
+        outlast = ratio > 10 and np.mean(self.times > end) > 0.85
+        if outlast and slow and not self.unit_known:
             raise InputError(
                 f"{spans} The spike times look to be in {likely_unit(self.rate * ratio)}: say so with "
-                "--spike-time-unit, which also overrides this check."
+                "--time-unit, or with --spike-time-unit if the trials' columns are in another unit."
             )
-        if ratio < 0.05 and np.mean(start > last) > 0.5:
+        duration, spacing = pace(start, stop)
+        if self.time_unit is None and duration > max(60, 20 * spacing):
             raise InputError(
-                f"{spans} The trials' times look to be in {likely_unit(per_second(self.time_unit) / ratio)}: give "
-                "their unit as --time-unit and the spikes' as --spike-time-unit. Spike times that count from each "
-                "trial's start need Trials.from_spike_times."
+                f"A trial lasts {duration:.4g} s though one starts every {spacing:.3g} s, so a column looks to be in "
+                "ms: write COLUMN:ms. If the trials really are so long, give --time-unit s."
+            )
+        too_late = ratio < 0.05 and np.mean(start > last) > 0.5
+        rate = per_second(self.time_unit)
+        if too_late or (outlast and rate > 1 and len(start) > 1 and min(duration, spacing) < 0.02):
+            guess = likely_unit(rate / ratio if too_late else rate * start.max() / last if start.max() > 0 else 1)
+            raise InputError(
+                f"{spans} The trials' times look to be in {guess}: give "
+                "their unit as --time-unit and the spikes' as --spike-time-unit."
+                + " Spike times that count from each trial's start need Trials.from_spike_times."
+                * bool(too_late)
             )
         check_pace(intervals, start, stop, self.time_unit, "--time-unit")
 

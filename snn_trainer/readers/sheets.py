@@ -22,6 +22,7 @@ MAX_TEXT_BYTES = 512 * 2**20
 _SAMPLE_LINES = 200
 _ALIGNED, _SPACES, _NONE = r"[ \t]{2,}|\t", r"[ \t]+", "\x1f"
 _DELIMITERS = ("\t", ";", "|", ",", _ALIGNED, _SPACES, _NONE)
+_STARTS_AS_NUMBER = re.compile(r"\s*[+-]?\.?\d")
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -86,8 +87,9 @@ def _delimited(text: str, keys: set[str], one_column: bool) -> tuple[np.ndarray,
     try:
         split = {d: _split(sample, d) for d in ([declared[1]] if declared else _DELIMITERS)}
         delimiter = max(split, key=lambda d: _merit(split[d], keys))
-        if one_column and delimiter == "," and all(is_number(line) for line in sample[1:] if line[0] != "#"):
-            delimiter = _NONE
+        figures = [line for line in sample if _STARTS_AS_NUMBER.match(line)]
+        if one_column and delimiter == "," and figures and all(map(is_number, figures)):
+            delimiter = _NONE  # Decimal commas.
         cells = pandas.read_csv(
             io.StringIO(_tabbed(text, delimiter)), sep="\t" if len(delimiter) > 1 else delimiter, header=None,
             names=range(max(map(len, _split(sample, delimiter))) + 1), dtype=object, na_filter=False,
@@ -113,13 +115,14 @@ def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     return [[cell.strip() for cell in row] for row in rows]
 
 
-def _merit(rows: list[list[str]], keys: set[str]) -> tuple[int, bool, bool]:
-    """How well a delimiter splits the sample: by wanted names found, then by rows that agree in width."""
+def _merit(rows: list[list[str]], keys: set[str]) -> tuple[bool, int, bool, bool]:
+    """How well a delimiter splits the sample: by a header as wide as its rows, by wanted names, then by even rows."""
     named = max(rows, key=lambda row: _hits(row, keys))
     body = [row for row in rows if row and not row[0].startswith(("#", "%"))] or rows
     width, agreeing = Counter(map(len, body)).most_common(1)[0]
-    fits = _hits(named, keys) == 0 or len(named) >= width
-    return _hits(named, keys), fits, width > 1 and agreeing > len(body) / 2
+    hits, even = _hits(named, keys), width > 1 and agreeing > len(body) / 2
+    headed = even and any(len(row) == width and _hits(row, keys) > 1 for row in rows)
+    return headed, hits, hits == 0 or len(named) >= width, even
 
 
 def _hits(row: Sequence[str], keys: set[str]) -> int:
@@ -162,7 +165,7 @@ def _table(cells: np.ndarray, keys: set[str], source: str, gaps_shift: bool) -> 
     comment = np.array([first.startswith(("#", "%")) for first in cells[:, 0]], bool)
     for row in np.flatnonzero(comment):
         comment[row] = gaps_shift or cells[row, 0][1:2] in " #" or not any(map(is_number, cells[row, 1:]))
-    header = _header_row(cells[:_SAMPLE_LINES], comment[:_SAMPLE_LINES], keys)
+    header = _header_row(cells[:_SAMPLE_LINES], comment[:_SAMPLE_LINES], keys, gaps_shift)
     body = ~comment
     if header is None:
         names = [str(number + 1) if used else "" for number, used in enumerate((cells[body] != "").any(0))]
@@ -188,17 +191,19 @@ def _table(cells: np.ndarray, keys: set[str], source: str, gaps_shift: bool) -> 
     return Table(source, columns, len(cells), lines, headed=header is not None, unusable=repeated)
 
 
-def _header_row(cells: np.ndarray, comment: np.ndarray, keys: set[str]) -> int | None:
+def _header_row(cells: np.ndarray, comment: np.ndarray, keys: set[str], gaps_shift: bool) -> int | None:
     filled = (cells != "").sum(1)
     numeric = np.array([any(map(is_number, row)) for row in cells], bool)
     data = numeric & ~comment
     usual = Counter(filled[data]).most_common(1)[0][0] if data.any() else 0
+    # A commented row may be the header, as np.savetxt writes it, unless its width shows it to be prose.
+    possible = ~comment | (filled == usual if gaps_shift else filled >= usual)
     # Among rows with equally many wanted names, the widest is the header and the others are titles.
-    merit = [
-        (_hits(row, keys), filled[i]) if not comment[i] or filled[i] == usual else (0, 0) for i, row in enumerate(cells)
-    ]
+    merit = [(_hits(row, keys) * possible[i], filled[i]) for i, row in enumerate(cells)]
     if merit and max(merit)[0]:
         return merit.index(max(merit))
     first = int((data & (filled >= usual)).argmax()) if data.any() else min(len(cells), 1)
     above = [row for row in range(first) if not comment[row] and not all(map(is_missing, cells[row]))]
-    return above[-1] if above and filled[above[-1]] >= usual - 1 and not numeric[above[-1]] else None
+    if not above or filled[above[-1]] < usual - 1 or any(map(_STARTS_AS_NUMBER.match, cells[above[-1]])):
+        return None
+    return above[-1]

@@ -1,6 +1,7 @@
 """A session's spikes, from a table of (unit, time) or from one file of times for each unit."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from ..errors import InputError
 from ..trials.npz import check_header
 from ..trials.storage import reading
 from .sheets import read_table
-from .table import Table, as_cells, matches, split_unit
+from .table import Table, as_cells, fold, matches, shortlist, split_unit
 
 UNIT_COLUMNS = (
     "unit", "unit_id", "units", "unit_ids", "unit_index", "unit_name", "cluster", "cluster_id", "clusters",
@@ -20,6 +21,7 @@ UNIT_COLUMNS = (
 )  # fmt: skip
 TIME_COLUMNS = ("time", "spike_time", "spike_times", "times", "timestamp", "timestamps", "t", "ts")
 _WEAK_UNIT_COLUMNS = ("channel", "channel_id", "electrode", "id")  # These often sit beside a real unit column.
+_SITE_COLUMNS = ("channel", "channel_id", "electrode", "tetrode", "shank", "probe")
 UNIT_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".npy", ".xlsx")
 
 
@@ -48,7 +50,7 @@ def units_table(source: str, ids: np.ndarray) -> Table:
 
 
 def read_spike_table(path: Path, unit_column: str | None, time_column: str | None, decimal: str | None) -> Spikes:
-    wanted = [unit_column] if unit_column else [*UNIT_COLUMNS, *_WEAK_UNIT_COLUMNS]
+    wanted = [unit_column, *unit_column.split("+")] if unit_column else [*UNIT_COLUMNS, *_WEAK_UNIT_COLUMNS]
     wanted += [time_column] if time_column else TIME_COLUMNS
     return from_table(read_table(path, wanted, decimal), unit_column, time_column)
 
@@ -56,37 +58,63 @@ def read_spike_table(path: Path, unit_column: str | None, time_column: str | Non
 def from_table(table: Table, unit_column: str | None, time_column: str | None) -> Spikes:
     if table.rows == 0:
         raise InputError(f"{table.source} holds no spikes.")
-    if unit_column is None and len(table.columns) == 1 and not table.unusable and not _named(table, UNIT_COLUMNS):
-        unit, time = None, table.find(time_column or next(iter(table.columns)))
+    lone = len(table.columns) == 1 and not table.unusable and not _named(table, UNIT_COLUMNS + _WEAK_UNIT_COLUMNS)
+    parts: list[str]
+    if unit_column is None and lone:
+        parts, time = [], table.find(time_column or next(iter(table.columns)))
     elif not table.headed and unit_column is None and time_column is None:
-        unit, time = _by_content(table)
+        *parts, time = _by_content(table)
     else:
-        known = UNIT_COLUMNS if _named(table, UNIT_COLUMNS) else _WEAK_UNIT_COLUMNS
-        unit, time = _column(table, unit_column, known, "unit"), _column(table, time_column, TIME_COLUMNS, "time")
-        if unit == time:
-            raise InputError(f"{table.source}: the column {unit!r} cannot be both the unit and the time.")
+        parts, time = _unit_columns(table, unit_column), _column(table, time_column, TIME_COLUMNS, "time")
+        if time in parts:
+            raise InputError(f"{table.source}: the column {time!r} cannot be both the unit and the time.")
     times = table.numbers(time)
-    ids = np.zeros(table.rows) if unit is None else table.values(unit)
-    nameless = ids == "" if ids.dtype.kind == "U" else ~np.isfinite(ids)
-    if nameless.any():
-        raise InputError(f"{table.where(int(nameless.argmax()))}: this spike has no {unit}. Fill in every row.")
-    distinct, rows = np.unique(ids, return_inverse=True)
-    if unit is not None and ids.dtype.kind == "U":
-        _check_names(table, unit, distinct, rows)
+    ids, rows = _units(table, parts[0]) if parts else (np.zeros(1), np.zeros(table.rows, int))
+    for part in parts[1:]:
+        more, within = _units(table, part)
+        pairs, rows = np.unique(rows * len(more) + within, return_inverse=True)
+        ids = np.array(
+            [f"{shortlist([ids[i]])}+{shortlist([more[j]])}" for i, j in zip(*divmod(pairs, len(more)), strict=True)]
+        )
     per_trial = bool(_named(table, ("trial", "trial_id", "trial_index", "trial_number")))
-    units = units_table(table.source, distinct)
+    units = units_table(table.source, ids)
     return Spikes(times, rows, units, stated_unit=split_unit(time)[1], has_trial_column=per_trial)
 
 
-def _check_names(table: Table, column: str, names: np.ndarray, rows: np.ndarray) -> None:
-    """Refuse text that would make a channel of a footer or of a typing slip."""
-    is_digits = np.strings.isdigit(names)
-    if is_digits[rows].mean() > 0.5 and np.bincount(rows)[~is_digits].min() == 1:
-        table.numbers(column)
-    folded = [name.casefold() for name in names]
-    if len(set(folded)) < len(folded):
-        twins = [str(name) for name in names if folded.count(name.casefold()) > 1]
-        raise InputError(f"{table.source}: the units {twins} differ only in letter case. Spell each one way.")
+def _unit_columns(table: Table, given: str | None) -> list[str]:
+    """The columns that together name a unit."""
+    if given is not None:
+        return [table.find(name.strip()) for name in ([given] if given in table.columns else given.split("+"))]
+    unit = _column(table, None, UNIT_COLUMNS if _named(table, UNIT_COLUMNS) else _WEAK_UNIT_COLUMNS, "unit")
+    for site in _named(table, _SITE_COLUMNS):
+        units = table.columns[unit].tolist()
+        if len(set(zip(units, table.columns[table.find(site)].tolist(), strict=True))) > len(set(units)):
+            raise InputError(
+                f"{table.source}: the same {unit} comes with more than one {site}. If units are numbered afresh on "
+                f"each, give --unit-column '{site}+{unit}'; if not, --unit-column '{unit}'."
+            )
+    return [unit]
+
+
+def _units(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column's distinct ids, and which of them each row has."""
+    ids = table.values(column)
+    nameless = ids == "" if ids.dtype.kind == "U" else ~np.isfinite(ids)
+    if nameless.any():
+        raise InputError(f"{table.where(int(nameless.argmax()))}: this spike has no {column}. Fill in every row.")
+    if ids.dtype.kind == "f" and ((ids % 1 != 0) | (ids > 2**53)).any():
+        ids = table.columns[column].astype(str)  # Units 3.1 and 3.10 are two.
+    names, rows = np.unique(ids, return_inverse=True)
+    if ids.dtype.kind == "U":
+        # A footer or a slip of typing would otherwise become a channel.
+        is_digits = np.strings.isdigit(names)
+        if is_digits[rows].mean() > 0.5 and (np.bincount(rows)[~is_digits] == 1).any():
+            table.numbers(column)
+        folded = Counter(map(fold, names))
+        twins = [str(name) for name in names if folded[fold(name)] > 1]
+        if twins:
+            raise InputError(f"{table.source}: the units {twins} are spelled almost alike. Spell each one way.")
+    return names, rows
 
 
 def _named(table: Table, names: Sequence[str]) -> list[str]:
@@ -121,6 +149,8 @@ def read_unit_files(paths: Sequence[Path], time_column: str | None, decimal: str
             trains.append(read_npy(path))
             continue
         table = read_table(path, [time_column] if time_column else TIME_COLUMNS, decimal, one_column=True)
+        if table.rows == 0 and table.columns and not _named(table, [time_column] if time_column else TIME_COLUMNS):
+            raise InputError(f"{path} has text but no spike times. The file of a silent unit is empty.")
         if table.rows == 0 or (table.rows == 1 and not table.headed):
             trains.append(np.array([table.numbers(name) for name in table.columns if table.rows]).ravel())
             continue

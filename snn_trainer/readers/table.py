@@ -1,6 +1,7 @@
 """Named columns, whatever file they came from."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,12 @@ _UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in
 
 def key(name: str) -> str:
     """A name without its letter case, spacing and punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", fold(name))
+
+
+def fold(text: str) -> str:
+    """Text without the differences that typing it twice brings: letter case, letter width, a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
 
 def split_unit(name: str) -> tuple[str, str | None]:
@@ -158,5 +164,5 @@ def as_cells(array: np.ndarray) -> np.ndarray:
 
 
 def shortlist(values: Iterable[Any], most: int = 12) -> str:
-    names = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
+    names = [f"{value:.15g}" if isinstance(value, float) else str(value) for value in values]
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

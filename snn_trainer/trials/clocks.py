@@ -57,11 +57,15 @@ def likely_unit(rate: float) -> str:
     return guesses[min(guesses, key=lambda guess: abs(np.log(guess / rate)))]
 
 
+def pace(start: np.ndarray, stop: np.ndarray) -> tuple[float, float]:
+    """How long a typical trial lasts, and how long it is from one's start to the next one's."""
+    duration, gaps = float(np.median(stop - start)), np.diff(np.unique(start))
+    return duration, float(np.median(gaps)) if len(gaps) else duration
+
+
 def check_pace(intervals: np.ndarray, start: np.ndarray, stop: np.ndarray, unit: Any, option: str) -> None:
     """Refuse times, here in seconds, at which both neurons and trials would be absurdly slow or fast."""
-    rate, duration = per_second(unit), float(np.median(stop - start))
-    gaps = np.diff(np.unique(start))
-    spacing = float(np.median(gaps)) if len(gaps) else duration
+    rate, (duration, spacing) = per_second(unit), pace(start, stop)
     interval = float(np.median(intervals)) if len(intervals) else np.inf
     # Truly slow data are in seconds, so saying "s" outright overrides the check.
     slow = interval > 2 and (duration > 60 or spacing > 300) and (unit is None or rate != 1)

@@ -28,6 +28,8 @@ def checked_targets(
         )
     if not (per_step or per_trial) or array.size == 0:
         hint = BATCH_FIRST_HINT if array.shape[:1] == (steps,) and not batch_first else ""
+        if hint and listed:
+            hint = " A list of inputs holds one array a trial; if yours is time first, pass np.asarray(inputs)."
         if array.shape[:2] == (trials, steps):
             hint = " They look trial first: swap their first two axes."
         raise InputError(

@@ -1,0 +1,245 @@
+"""Tables, unit files and Kilosort folders: one small session, worked out by hand, in many spellings."""
+
+import io
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from snn_trainer import InputError, Trials
+from snn_trainer.cli import main
+from snn_trainer.readers import convert
+
+SPIKES = "unit,time\n10,1.25\n2,1.0\n2,3.05\n10,3.3\n2,1.2999\n10,1.3\n2,5.1\n10,3.0\n2,3.06\n"
+TRIALS = "start_time,cue,side,outcome\n1.0,0.1,right,hit\n3.0,0.25,left,hit\n5.0,0.1,left,miss\n7.0,,left,hit\n"
+OPTIONS = {"dt": 100, "onset": "start_time+cue", "stop": "onset+200ms", "label": "side", "keep": "outcome=hit"}
+COUNTS = [[[1, 0], [0, 0], [1, 1], [0, 0], [0, 0]], [[2, 1], [0, 0], [0, 0], [0, 1], [0, 0]]]
+TRAINS = {2: [1.0, 3.05, 1.2999, 5.1, 3.06], 10: [1.25, 3.3, 1.3, 3.0]}
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("trials.csv").write_text(TRIALS)
+
+
+def converted(spikes=SPIKES, trials=TRIALS, **options):
+    for name, content in (("spikes.csv", spikes), ("trials.csv", trials)):
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return convert("spikes.csv", "trials.csv", **OPTIONS | options)
+
+
+def assert_is_the_session(trials):
+    assert trials.inputs.swapaxes(0, 1).tolist() == COUNTS
+    assert (trials.onsets.tolist(), trials.lengths.tolist(), trials.targets.tolist()) == ([1, 2], [3, 5], [1, 0])
+    assert [name.lower() for name in trials.classes] == ["left", "right"]
+
+
+SPELLINGS = {
+    "plain": lambda text: text,
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": lambda text: frame(text).to_csv(index=False, decimal=","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "tabs and decimal commas": lambda text: text.replace(",", "\t").replace(".", ","),
+    "spaces": lambda text: frame(text).to_csv(index=False, sep=" ", na_rep="NaN"),
+    "aligned": lambda text: frame(text).to_string(index=False),
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "Windows-1252": lambda text: f"Données\n{text}".encode("cp1252"),
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "title": lambda text: f"Mouse 12, day 3; side, time, cue\n\n{text}",
+    "wordy title": lambda text: f"unit id and spike time or side cue outcome\n{text}",
+    "title that is a column's name": lambda text: f"Unit,\nSide,\n{text}",
+    "blank rows": lambda text: "\n" + text.replace("\n", "\n\n,\n"),
+    "comments": lambda text: "# made by hand\n# " + text + "# the end\n",
+    "declared delimiter": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "upper case": str.upper,
+    "other names": lambda text: text.replace("start_time", "Start Time (s)").replace("unit,time", "ClusterID,t [s]"),
+    "column order": lambda text: frame(text).iloc[:, ::-1].to_csv(index=False),
+    "index column": lambda text: frame(text).to_csv(),
+    "padding": lambda text: text.replace(",", " , "),
+    "repeated header": lambda text: text + text.partition("\n")[0],
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spellings_of_a_table_give_the_same_trials(spelling):
+    assert_is_the_session(converted(SPELLINGS[spelling](SPIKES), SPELLINGS[spelling](TRIALS)))
+
+
+def test_a_spike_table_needs_no_header_where_its_values_tell():
+    assert_is_the_session(converted(frame(SPIKES).iloc[:, ::-1].to_csv(index=False, header=False)))
+
+
+def test_dataframes_and_workbooks():
+    assert_is_the_session(convert(frame(SPIKES), frame(TRIALS), **OPTIONS))
+    with pd.ExcelWriter("book.xlsx") as book:
+        frame(TRIALS).to_excel(book, sheet_name="behaviour", startrow=2, startcol=1, index=False)
+        frame(SPIKES).to_excel(book, sheet_name="sorted")
+    assert_is_the_session(convert("book.xlsx", "book.xlsx", **OPTIONS))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda name, times: np.save(f"{name}.npy", times),
+        lambda name, times: np.savetxt(f"{name}.txt", times, header="rig 3\nsorted: yes"),
+        lambda name, times: np.savetxt(f"{name}.csv", [times], delimiter=","),
+        lambda name, times: Path(f"{name}.txt").write_text("\n".join(map(str, times)).replace(".", ",")),
+        lambda name, times: pd.DataFrame({"amplitude": 3, "time": times}).to_csv(f"{name}.csv"),
+    ],
+)
+def test_one_file_a_unit(write):
+    for unit, times in TRAINS.items():
+        write(f"unit{unit}", times)
+    assert_is_the_session(convert(".", "trials.csv", **OPTIONS))
+    assert_is_the_session(convert(sorted(Path().glob("unit*")), "trials.csv", **OPTIONS))
+
+
+def test_kilosort_folders(capsys):
+    spikes = frame(SPIKES + "7,1.1\n")
+    np.save("spike_times.npy", np.rint(spikes[["time"]].to_numpy() * 30000).astype(np.uint64))
+    np.save("spike_clusters.npy", spikes["unit"].to_numpy(np.int32))
+    Path("cluster_group.tsv").write_text("cluster_id\tgroup\n2\tgood\n7\tnoise\n10\tmua\n")
+    with pytest.raises(InputError, match="samples.*--spike-time-unit"):
+        convert(".", "trials.csv", **OPTIONS)
+    Path("params.py").write_text("raise SystemExit\nsample_rate = 30000.\n")
+    assert_is_the_session(convert(".", "trials.csv", keep_units="group=good|mua", **OPTIONS))
+    assert convert(".", "trials.csv", **OPTIONS).channels == 3
+    assert "1 of the units are labelled noise" in capsys.readouterr().out
+
+
+def test_the_command_reports_what_it_dropped_and_why(capsys):
+    Path("spikes.csv").write_text(SPIKES + "2,\n")
+    line = "convert spikes.csv --trials trials.csv --out x.h5 --dt 100 --onset start_time+cue --stop onset+0.2s"
+    assert main(shlex.split(f"{line} --label side --keep outcome=hit --event late=onset+1e-1s")) == 0
+    assert_is_the_session(Trials.load("x.h5"))
+    assert Trials.load("x.h5").events["late"].tolist() == [2, 3]
+    report = capsys.readouterr().out
+    for part in (
+        "trials: kept 2 of 4", "1 that fail outcome=hit (miss: 1)", "1 whose onset (start_time+cue) is empty",
+        "spikes: kept 7 of 10", "1 that have no finite time", "2 that lie outside",
+    ):  # fmt: skip
+        assert part in report
+
+
+def test_labels():
+    assert converted(label=None).targets is None
+    assert converted(classes=["up", "RIGHT", "left"]).targets.tolist() == [1, 2]
+    np.testing.assert_allclose(converted(label="cue").targets, [0.1, 0.25])
+    angles = TRIALS.replace("right", "135").replace("left", "-45")
+    assert converted(trials=angles).classes == ("-45", "135")
+    assert converted(trials=angles, regression=True).targets.tolist() == [135, -45]
+    assert converted(trials=TRIALS.replace("right", "+").replace("left", "-")).classes == ("+", "-")
+
+
+def test_units_numbered_on_each_electrode_stay_apart():
+    spikes = frame(SPIKES).rename(columns={"unit": "electrode"}).assign(unit=1).to_csv(index=False)
+    with pytest.raises(InputError, match=r"electrode\+unit"):
+        converted(spikes)
+    assert_is_the_session(converted(spikes, unit_column="electrode+unit"))
+    assert_is_the_session(converted(SPIKES.replace("10,", "3.10,").replace("\n2,", "\n3.1,")))
+
+
+def test_pooling_adds_channels():
+    assert converted(pool=2).inputs[..., 0].T.tolist() == np.sum(COUNTS, axis=2).tolist()
+
+
+def scaled(text, factor):
+    table = frame(text)
+    return table.assign(**{c: table[c] * factor for c in ("time", "start_time", "cue") if c in table}).to_csv()
+
+
+def test_other_units_of_time():
+    assert_is_the_session(converted(scaled(SPIKES, 1e3), scaled(TRIALS, 1e3), time_unit="ms"))
+    assert_is_the_session(converted(scaled(SPIKES, 15e3), spike_time_unit="15kHz"))
+    mixed = frame(TRIALS).assign(cue=[100, 250, 100, None]).to_csv()
+    assert_is_the_session(converted(trials=mixed, onset="start_time+cue:ms"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"label": "choice"}, "no column 'choice'. Its columns are: start_time, cue, side, outcome"),
+        ({"keep": "outcome=correct"}, "It holds: hit, miss"),
+        ({"keep": "outcome"}, "not a condition"),
+        ({"keep": "cue>9"}, "No trials are left: 4 that fail"),
+        ({"stop": "onset+200"}, "needs a unit"),
+        ({"stop": "onset+"}, "not a sum"),
+        ({"stop": None}, "--stop is needed"),
+        ({"onset": "stop-1s"}, "defined by each other"),
+        ({"onset": "cue", "stop": "start_time+1s"}, r"start_time\+COLUMN"),
+        ({"dt": 0.01}, "for 0.01 s give 10"),
+        ({"dt": 0.05, "stop": "onset+20s"}, "limit is 100,000"),
+        ({"classes": ["left"]}, "'right' is not among"),
+        ({"label": None, "regression": True}, "does not apply"),
+        ({"spikes": scaled(SPIKES, 1e3)}, "spike times look to be in ms"),
+        ({"spikes": scaled(SPIKES, 1e6)}, "spike times look to be in us"),
+        ({"trials": scaled(TRIALS, 1e3)}, "trials' times look to be in ms"),
+        ({"spikes": scaled(SPIKES, 1e3), "trials": scaled(TRIALS, 1e3)}, "times look to be in ms"),
+        ({"spikes": scaled(SPIKES, 3e4), "time_unit": "30kHz"}, "trials' times look to be in s:"),
+        ({"trials": TRIALS.replace("0.1,", "100,").replace("0.25", "250")}, "COLUMN:ms"),
+        ({"spikes": "1.1x\n1.2\n"}, "line 1: '1.1x'"),
+        ({"spikes": SPIKES.replace("time", "time_ms")}, "looks to be in ms"),
+        ({"spikes": "unit,time\n1,2.5\n"}, "on one clock"),
+        ({"spikes": SPIKES.replace(".", ",")}, "line 2 has more cells"),
+        ({"spikes": SPIKES + '2,"3,1"\n'}, "line 11.*one decimal mark"),
+        ({"spikes": 'unit,time\n2,"1,100"\n'}, "line 2.*decimals or thousands"),
+        ({"spikes": SPIKES + "2,soon\n"}, "line 11: 'soon'"),
+        ({"spikes": SPIKES + "Total,9\n"}, "line 11: 'Total'"),
+        ({"spikes": SPIKES + ",1.1\n"}, "line 11: this spike has no unit"),
+        ({"spikes": "1,2\n3,4\n"}, "no header"),
+        ({"spikes": "unit,cluster,time\n1,2,1.1\n"}, "--unit-column"),
+        ({"spikes": "unit,time,time\n1,2,1.1\n"}, "twice"),
+        ({"spikes": "trial,unit,time\n0,1,0.1\n", "start": "0", "onset": "cue"}, "from_spike_times"),
+        ({"spikes": b"\x89HDF\r\n\x1a\n\0\0"}, "binary"),
+        ({"spikes": ""}, "no spikes"),
+        ({"trials": TRIALS.partition("\n")[0]}, "no trials"),
+        ({"trials": TRIALS.replace(",", " ")}, "line 5 has fewer"),
+        ({"trials": TRIALS.replace("right", "Left")}, "spelled almost alike"),
+    ],
+)
+def test_refusals_name_the_cause_and_write_nothing(arguments, message):
+    with pytest.raises(InputError, match=message):
+        converted(**arguments, out="x.npz")
+    assert sorted(path.name for path in Path().iterdir()) == ["spikes.csv", "trials.csv"]
+
+
+def test_pickles_and_broken_workbooks_are_refused():
+    np.save("unit.npy", np.array([{}], object))
+    Path("book.xlsx").write_bytes(b"PK\x03\x04")
+    for name, message in {"unit.npy": "pickled", "book.xlsx": "truncated", "absent.csv": "no such file"}.items():
+        with pytest.raises(InputError, match=message):
+            convert(name, "trials.csv", **OPTIONS)
+
+
+def test_the_command_in_the_manual_runs(tmp_path, capsys):
+    root = Path(__file__).parents[1]
+    command, printed = (root / "docs/convert.md").read_text().split("```")[1:4:2]
+    (tmp_path / "data").symlink_to(root / "data")
+    assert main(shlex.split(command.replace("\\\n", ""))[2:]) == 0
+    assert capsys.readouterr().out.strip() == printed.strip()
+
+
+def test_real_tables(real_data):
+    folder = real_data / "spike_files"
+    with pytest.raises(InputError, match="in us"):
+        convert(folder / "grasshopper_spike_times1.txt", dt=1, start="0", stop="10s")
+    trials = convert(folder / "grasshopper_spike_times1.txt", dt=1, start="0", stop="10s", time_unit="us")
+    expected = np.loadtxt(folder / "grasshopper_spike_times1.txt").astype(int) // 1000
+    np.testing.assert_array_equal(trials.inputs.ravel(), np.bincount(expected, minlength=10000))
+
+    table = pd.read_csv(folder / "trials_df_test.csv")
+    trials = convert(
+        {"time": table["stimOn_times"]}, folder / "trials_df_test.csv", dt=10, start="stimOn_times-100ms",
+        stop="stimOn_times+100ms", label="choice", keep="contrastLeft>0",
+    )  # fmt: skip
+    kept = table[(table["contrastLeft"] > 0) & table["stimOn_times"].notna()]
+    assert [int(trials.classes[label]) for label in trials.targets] == kept["choice"].tolist()
+    assert trials.inputs[10].all()
