@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .errors import DivergedError, InputError, TrainingWarning
     from .layers import Dropout, Readout, Spiking, Stack
     from .nir import from_nir, to_nir
+    from .optim import as_scheduler
     from .recording import Recording
     from .runs import History, TensorBoard, load_network
     from .training import Classifier, Trainer
@@ -26,8 +27,9 @@ if TYPE_CHECKING:
 __all__ = [
     "ALIF", "LIF", "AdLIF", "Augment", "Batch", "Cell", "Classifier", "CubaLIF", "DivergedError", "Dropout",
     "History", "InputError", "Parameter", "Readout", "Recording", "Spiking", "Stack", "TensorBoard", "Trainer",
-    "TrainingWarning", "Trials", "Window", "after", "analysis", "before", "between", "encoders", "from_nir", "last",
-    "load_network", "losses", "parallel", "plots", "readers", "surrogates", "tasks", "to_nir", "watch", "whole",
+    "TrainingWarning", "Trials", "Window", "after", "analysis", "as_scheduler", "before", "between", "encoders",
+    "from_nir", "last", "load_network", "losses", "parallel", "plots", "readers", "surrogates", "tasks", "to_nir",
+    "watch", "whole",
 ]  # fmt: skip
 
 _HOMES = {
@@ -37,6 +39,7 @@ _HOMES = {
     "errors": ["DivergedError", "InputError", "TrainingWarning"],
     "layers": ["Dropout", "Readout", "Spiking", "Stack"],
     "nir": ["from_nir", "to_nir"],
+    "optim": ["as_scheduler"],
     "recording": ["Recording"],
     "runs": ["History", "TensorBoard", "load_network"],
     "training": ["Classifier", "Trainer"],

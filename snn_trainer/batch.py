@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 NO_SPIKE = np.iinfo(np.int32).max
+TRIAL_AXIS = "trials"  # Its name on a mesh of devices.
 
 
 @jax.tree_util.register_dataclass

@@ -113,18 +113,18 @@ class ALIF(LIF):
     state: ClassVar = {"v": 0.0, "a": 0.0, "wait": 0.0}
 
     def parameters(self, dt: float) -> Mapping[str, Parameter]:
-        steps = positive("refractory", self.refractory, or_zero=True) / dt
-        if abs(steps - round(steps)) > 1e-6:
-            raise InputError(f"refractory={self.refractory} ms is not a whole number of steps of dt={dt} ms.")
         tau_adapt = _tau("tau_adapt", self.tau_adapt, dt, (60, 300))
         return {**super().parameters(dt), "tau_adapt": tau_adapt, "beta": _learned(self.beta, (0.0, None))}
 
     def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        steps = positive("refractory", self.refractory, or_zero=True) / dt
+        if abs(steps - round(steps)) > 1e-6:
+            raise InputError(f"refractory={self.refractory} ms is not a whole number of steps of dt={dt} ms.")
         return {
             **super().prepare(parameters, dt),
             "rho": _decay(parameters["tau_adapt"], dt),
             "beta": parameters["beta"],
-            "pause": jnp.asarray(float(round(self.refractory / dt))),
+            "pause": jnp.asarray(float(round(steps))),
         }
 
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:

@@ -13,14 +13,23 @@ State = tuple[jax.Array, ...]
 """One (B, H) array for each of the cell's state variables; then, in a recurrent layer, the last output."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kind:
     """What is fixed about a layer when the step is compiled."""
 
-    cell: Cell = field(compare=False)
+    cell: Cell
     position: int  # In the network; tells the layers' random draws apart.
     noise: float = 0.0  # Standard deviation, added to the current.
     dropout: float = 0.0  # On the output that goes to the next layer.
+
+    def _identity(self) -> tuple:
+        return id(self.cell), self.position, self.noise, self.dropout  # A user's cell need not be hashable.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kind) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
 
 @jax.tree_util.register_dataclass

@@ -1,7 +1,7 @@
 """Long trials, run a chunk at a time on any back end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from ..batch import SpikeList
 from ..errors import InputError, whole_number
+from . import draws
 from .chain import Link, Result, Runner, Span
 
 
@@ -62,3 +63,15 @@ def run(runner: Runner, links: Sequence[Link], inputs: Any, span: Span, chunking
         (jnp.arange(0, span.steps, size, dtype=jnp.int32), None if listed else chunking.split(inputs)),
     )
     return Result(outputs.reshape(-1, *outputs.shape[2:])[: span.steps], counts, states)
+
+
+def run_each(runner: Runner, links: Sequence[Link], inputs: Any, span: Span, chunking: Chunking) -> list[jax.Array]:
+    """Like ``run``, but a layer at a time, for each one's outputs before its dropout."""
+    outputs = []
+    for link in links:
+        kind = link.kind
+        inputs = run(runner, [replace(link, kind=replace(kind, dropout=0.0))], inputs, span, chunking).outputs
+        outputs.append(inputs)
+        if kind.dropout:
+            inputs = draws.dropped(inputs, kind.dropout, kind.position, span)
+    return outputs

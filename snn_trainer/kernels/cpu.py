@@ -38,7 +38,7 @@ def source(cells: Sequence[str]) -> str:
 
 
 def threads() -> int:
-    """This device's share of the cores, unless SNN_TRAINER_THREADS says otherwise."""
+    """The cores that this process may use, unless SNN_TRAINER_THREADS says otherwise."""
     if given := os.environ.get("SNN_TRAINER_THREADS"):
         return whole_number("SNN_TRAINER_THREADS", int(given) if given.isdigit() else given)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -46,19 +46,20 @@ def threads() -> int:
 
 def load(links: Sequence[Link]) -> "Library":
     """Compile, or find in the cache, the kernels for these layers' cells. Sizes are run-time arguments."""
-    cells = tuple(sorted({cell_source(link) for link in links}))
+    sources = {link.kind.position: cell_source(link) for link in links}
+    cells = sorted(set(sources.values()))
     text, flags = source(cells), compiler_flags()
     name = build.load(
         f"{text}{flags}{build.processor()}",
         lambda name: brainevent.load_cpp_inline(name, text, _SIGNATURES, extra_cflags=flags),
     )
-    return Library(name, cells)
+    return Library(name, {position: cells.index(cell) for position, cell in sources.items()})
 
 
 @dataclass(frozen=True)
 class Library:
     name: str
-    cells: tuple[str, ...]
+    cells: dict[int, int]  # From a layer's position to its cell's place in the library.
 
     def __call__(self, links: Sequence[Link], inputs: Any, states: Sequence[State], span: Span) -> Result:
         if isinstance(inputs, SpikeList):
@@ -83,7 +84,7 @@ class Library:
     def _describe(self, link: Link) -> list[int]:
         kind = link.kind
         return [
-            self.cells.index(cell_source(link)),
+            self.cells[kind.position],
             *link.weights.shape,
             _padded(link.size),
             link.recurrent is not None,

@@ -1,0 +1,1 @@
+"""What makes training explain itself: health checks, watched values, and plain words for tracing errors."""

@@ -1,0 +1,25 @@
+"""One way for the Trainer to drive every kind of network."""
+
+from typing import Any
+
+import brainpy as bp
+import brainstate
+
+from ..errors import InputError
+from ..layers import Stack
+from .driver import Driver, StackDriver
+from .modules import ModuleDriver
+from .stepped import BrainPyDriver
+
+__all__ = ["Driver", "StackDriver", "driver_for"]
+
+
+def driver_for(net: Any) -> Driver:
+    # A subclass of Stack that rewrites the step must be run through that step.
+    if isinstance(net, Stack) and type(net).update is Stack.update:
+        return StackDriver(net)
+    if isinstance(net, bp.DynamicalSystem):
+        return BrainPyDriver(net)
+    if isinstance(net, brainstate.nn.Module):
+        return ModuleDriver(net)
+    raise InputError(f"net must be a Stack, a bp.DynamicalSystem or a brainstate.nn.Module, not {net!r}.")

@@ -1,0 +1,66 @@
+"""optax optimisers and schedules, dressed as BrainPy's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import brainpy as bp
+import brainpy.math as bm
+import jax
+import jax.numpy as jnp
+import optax
+
+from ..errors import InputError
+
+
+class _Schedule(bp.optim.CallBasedScheduler):
+    def __init__(self, schedule: Callable[[Any], Any]) -> None:
+        super().__init__(lr=float(schedule(0)))
+        self._schedule = schedule
+
+    def __call__(self, i: Any = None) -> Any:
+        return self._schedule(self.last_call.value + 1 if i is None else i)
+
+    def set_value(self, learning_rate: Any) -> None:
+        raise InputError("This learning rate comes from a schedule function, so it cannot be set.")
+
+
+def as_scheduler(schedule: Callable[[Any], Any]) -> bp.optim.Scheduler:
+    """A function from the update's number to a learning rate, such as an optax schedule, for a BrainPy optimiser.
+
+    Example::
+
+        bp.optim.Adam(lr=st.as_scheduler(optax.cosine_decay_schedule(1e-2, 1000)))
+    """
+    if not callable(schedule):
+        raise InputError(f"A schedule is a function of the update's number, not {schedule!r}.")
+    return _Schedule(schedule)
+
+
+class OptaxOptimizer(bp.optim.Optimizer):
+    def __init__(self, transformation: optax.GradientTransformation) -> None:
+        self._transformation = transformation
+        super().__init__(lr=float("nan"))  # optax keeps its rate to itself.
+
+    def register_train_vars(self, train_vars: dict[str, Any] | None = None) -> None:
+        if train_vars:
+            self.vars_to_train.update(train_vars)
+            leaves, self._structure = jax.tree.flatten(self._transformation.init(self._values()))
+            self.state = bm.VarList([bm.Variable(jnp.asarray(leaf)) for leaf in leaves])
+
+    def update(self, grads: dict[str, jax.Array]) -> None:
+        values = self._values()
+        state = jax.tree.unflatten(self._structure, [variable.value for variable in self.state])
+        updates, state = self._transformation.update(grads, state, values)
+        for variable, leaf in zip(self.state, jax.tree.leaves(state), strict=True):
+            variable.value = jnp.asarray(leaf).astype(variable.dtype)
+        for name, variable in self.vars_to_train.items():
+            variable.value = (values[name] + updates[name]).astype(variable.dtype)
+
+    def first_update(self) -> float:
+        """The first step on unit weights and gradients. optax hides its settings, but most show here."""
+        ones = jax.tree.map(jnp.ones_like, self._values())
+        updates, _ = jax.jit(lambda x: self._transformation.update(x, self._transformation.init(x), x))(ones)
+        return float(f"{float(jax.tree.leaves(updates)[0].ravel()[0]):.5g}")
+
+    def _values(self) -> dict[str, jax.Array]:
+        return {name: variable.value for name, variable in self.vars_to_train.items()}

@@ -1,0 +1,126 @@
+"""Data-parallel training on several devices and processes.
+
+Call ``use_devices`` or ``join`` first thing in a script, before BrainPy is imported or any array is made. Then give
+the Trainer ``devices=N``; after ``join`` it uses every process's devices by default.
+"""
+
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .batch import TRIAL_AXIS, Batch, map_trials
+from .errors import InputError, whole_number
+
+__all__ = ["is_first", "join", "use_devices"]
+
+HEARTBEAT_SECONDS = 20
+_TOO_LATE = "must be called before BrainPy is imported and before any JAX array is made"
+
+
+def use_devices(count: int) -> None:
+    """Present this machine's CPU as ``count`` devices. GPUs need no such call."""
+    try:
+        jax.config.update("jax_num_cpu_devices", whole_number("The number of devices", count))
+    except RuntimeError:
+        if jax.local_device_count() < count:
+            raise InputError(f"st.parallel.use_devices {_TOO_LATE}.") from None
+
+
+def join(
+    coordinator: str | None = None, processes: int | None = None, rank: int | None = None, *, timeout: int = 300
+) -> None:
+    """Join the other processes of one training. Under SLURM, no argument is needed.
+
+    Args:
+        coordinator: "host:port", on which the process of rank 0 listens.
+        processes, rank: how many there are, and which one this is, from 0.
+        timeout: seconds to wait for the others.
+    """
+    given = [value is not None for value in (coordinator, processes, rank)]
+    if not all(given) and "SLURM_PROCID" not in os.environ:
+        raise InputError("Outside a SLURM job step, give all of the coordinator's address, the processes and the rank.")
+    if processes is not None and rank is not None and not 0 <= rank < whole_number("processes", processes):
+        raise InputError(f"With {processes} processes the rank must be from 0 to {processes - 1}, not {rank}.")
+    if coordinator is not None and not coordinator.rpartition(":")[2].isdigit():
+        raise InputError(f"The coordinator's address must be host:port, not {coordinator!r}.")
+    jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM, on which we save.
+    try:
+        jax.distributed.initialize(
+            coordinator, processes, rank, initialization_timeout=timeout, heartbeat_timeout_seconds=HEARTBEAT_SECONDS
+        )
+    except RuntimeError as error:
+        cause = f"st.parallel.join {_TOO_LATE}" if "must be called before" in str(error) else str(error)
+        raise InputError(f"Could not join the other processes: {cause}.") from error
+
+
+def is_first() -> bool:
+    """Whether this is the one process that should write files and print results."""
+    return jax.process_index() == 0
+
+
+class Placement:
+    """Where batches and variables live. With one device it changes nothing."""
+
+    def __init__(self, devices: int | None) -> None:
+        self.processes = jax.process_count()
+        everywhere = jax.device_count()
+        self.devices = whole_number(
+            "devices", (everywhere if self.processes > 1 else 1) if devices is None else devices
+        )
+        if self.devices > everywhere:
+            raise InputError(
+                f"devices={devices}, but JAX has {everywhere}. On a CPU, start the script with "
+                f"st.parallel.use_devices({devices})."
+            )
+        if self.processes > 1 and self.devices != everywhere:
+            raise InputError(f"Joined processes train on all their {everywhere} devices, so leave devices out.")
+        self.mesh = Mesh(np.array(jax.devices()[: self.devices]), (TRIAL_AXIS,)) if self.devices > 1 else None
+
+    def share(self, size: int) -> slice:
+        """This process's trials in a batch."""
+        each = size // self.processes
+        return slice(jax.process_index() * each, (jax.process_index() + 1) * each)
+
+    def split(self, share: Batch) -> Batch:
+        """The whole batch, spread over the devices, from this process's share."""
+        return share if self.mesh is None else map_trials(self._spread, share)
+
+    def vote(self, value: int) -> Any:
+        """One entry a device, holding its process's ``value``."""
+        votes = np.full(self.devices // self.processes, value, np.int32)
+        return votes if self.mesh is None else self._spread(votes, 0)
+
+    def everywhere(self, values: Any) -> Any:
+        """Inside a compiled step: have every device hold all of ``values``."""
+        if self.mesh is None:
+            return values
+        return jax.lax.with_sharding_constraint(values, NamedSharding(self.mesh, PartitionSpec()))
+
+    def replicate(self, value: Any) -> Any:
+        if self.mesh is None:
+            return value
+        sharding = NamedSharding(self.mesh, PartitionSpec())
+        if getattr(value, "sharding", None) == sharding:
+            return value
+        if self.processes == 1:
+            return jax.device_put(value, sharding)
+        copies = [jax.device_put(value, device) for device in jax.local_devices()]
+        return jax.make_array_from_single_device_arrays(copies[0].shape, sharding, copies)
+
+    def from_first(self, message: bytes) -> bytes:
+        """The first process's ``message``, in every process."""
+        if self.processes == 1:
+            return message
+        size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
+        words = np.frombuffer(message[:size].ljust(size + 4 - size % 4, b"\0"), np.uint32)
+        return np.asarray(multihost_utils.broadcast_one_to_all(words), np.uint32).tobytes()[:size]
+
+    def _spread(self, array: np.ndarray, axis: int) -> jax.Array:
+        assert self.mesh is not None
+        sharding = NamedSharding(self.mesh, PartitionSpec(*[None] * axis, TRIAL_AXIS))
+        return jax.make_array_from_process_local_data(sharding, array)

@@ -1,0 +1,61 @@
+"""The numbers that a training produces."""
+
+from array import array
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+
+class History(Mapping[str, np.ndarray]):
+    """NumPy arrays by name: ``history.batch_loss`` is ``history["batch_loss"]``.
+
+    For each update: ``batch_loss`` and ``grad_norm`` (before clipping), and every scalar given to ``st.watch``.
+    For each epoch: ``train_loss``, ``val_loss``, ``train_<metric>``, ``val_<metric>``, ``lr``, ``epoch_end`` (updates
+    so far), ``skipped_updates``, ``empty_windows``, and with a column a spiking layer ``rate_hz`` and ``silent_share``.
+    NaN marks an entry that was not measured.
+    """
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = dict(arrays)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name.startswith("_") or name not in self._arrays:
+            raise AttributeError(f"The history has no {name!r}; it has {', '.join(vars(self).get('_arrays', ()))}.")
+        return self._arrays[name]
+
+    def __repr__(self) -> str:
+        return f"History({len(self.batch_loss)} updates, {len(self.train_loss)} epochs: {', '.join(self)})"
+
+
+class Table:
+    """Named columns of floats that grow a row at a time, at 8 bytes an entry."""
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        arrays = {name: np.asarray(values, np.float64) for name, values in columns.items()}
+        self._columns = {name: array("d", values.tobytes()) for name, values in arrays.items()}
+        self._shapes = {name: values.shape[1:] for name, values in arrays.items()}
+        self.rows = max(map(len, arrays.values()))
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        for name in sorted(row.keys() - self._columns.keys()):
+            self._shapes[name] = np.shape(row[name])
+            self._columns[name] = array("d", [np.nan] * (self.rows * np.size(row[name])))
+        for name, column in self._columns.items():
+            column.frombytes(np.full(self._shapes[name], row.get(name, np.nan), np.float64).tobytes())
+        self.rows += 1
+
+    def arrays(self, first: int = 0) -> dict[str, np.ndarray]:
+        return {
+            name: np.frombuffer(column).reshape(self.rows, *self._shapes[name])[first:].copy()
+            for name, column in self._columns.items()
+        }
