@@ -19,6 +19,7 @@ class Checker:
         self._passed: weakref.WeakKeyDictionary[Trials, Window] = weakref.WeakKeyDictionary()
         self._awaiting_width: list[tuple[Trials, Window]] = []
         self.class_names: tuple[str, ...] | None = None
+        self.labels_by_step: bool | None = None  # In the first labelled trials; unlabelled ones are answered alike.
 
     def inputs(self, trials: Trials) -> None:
         self._driver.accept_dt(trials.dt)
@@ -67,6 +68,8 @@ class Checker:
 
     def _targets(self, trials: Trials, window: Window) -> None:
         first = trials[0].targets
+        if first is not None and self.labels_by_step is None:
+            self.labels_by_step = trials.per_step
         if first is None or not (self._classes or first.dtype.kind == "f"):
             return
         if self._classes and first[(0, 0) if trials.per_step else 0].size > 1:

@@ -49,9 +49,7 @@ class Classifier(Trainer):
         return classes
 
     def _labels_by_step(self, batch: Batch) -> bool:
-        if batch.targets is None:
-            return self.data.per_step if isinstance(self.data, Trials) else self.pool is None
-        return batch._per_step
+        return bool(self._checker.labels_by_step) if batch.targets is None else batch._per_step
 
     def _pool_for(self, batch: Batch) -> str | None:
         if self.pool == "auto":

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .. import parallel
 from ..errors import InputError, warn
 from ..runs import RunFolder, checkpoint
@@ -26,6 +24,7 @@ class Keeper:
         self._writes = self.folder is not None and parallel.is_first()
         self._best_on_disk: Any = None
         self._saved_at: tuple[int, int] | None = None
+        self._resumed_at: tuple[int, int] | None = None
         self._config: dict[str, Any] | None = None  # Until it is written.
         self._replaces = False
 
@@ -43,6 +42,7 @@ class Keeper:
             state = self._shared(state, refusal)
             if state is not None:
                 progress.adopt(self._trainer, state)
+                self._resumed_at = state.notes["updates"], state.notes["epochs"]
             self._config = config
             yield
 
@@ -58,8 +58,12 @@ class Keeper:
                 self._own.clear()
                 self._replaces = False
             if self._config is not None:
-                self._own.write_json("config.json", self._config)
+                checker = self._trainer._checker  # A callable shows its labels only once it has been called.
+                labels = {"classes": checker.class_names, "labels_by_step": checker.labels_by_step}
+                self._own.write_json("config.json", self._config | labels)
                 self._config = None
+            if moment != self._resumed_at:  # Scores of earlier weights would pass for these.
+                (self._own.path / "metrics.json").unlink(missing_ok=True)
             self._own.save(progress.capture(self._trainer))
             if now.best and now.best is not self._best_on_disk:
                 checkpoint.save(self._own.best, Checkpoint({"epochs": now.best_epoch}, {"net": now.best}))
@@ -83,14 +87,9 @@ class Keeper:
             return
         from .. import plots
 
-        epochs = now.epochs.arrays()
-        scores = {name: float(values[-1]) for name, values in epochs.items() if name.startswith("train_")}
-        if now.best:
-            scores["best_epoch"] = now.best_epoch
-            scores |= {name: float(x[now.best_epoch - 1]) for name, x in epochs.items() if name.startswith("val_")}
-        counts = {"epochs": now.epochs.rows, "skipped_updates": int(np.sum(epochs["skipped_updates"]))}
         try:
-            self._own.write_json("metrics.json", counts | scores)
+            if not (self._own.path / "metrics.json").exists():
+                self._own.write_json("metrics.json", now.scores())
             plots.loss(self._own.path, path=self._own.path / "loss.png")
         except (OSError, InputError) as error:
             warn(f"The checkpoint is saved, but not metrics.json or loss.png: {error}")

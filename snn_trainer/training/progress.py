@@ -60,6 +60,16 @@ class Progress:
             epochs[name] = epochs[name].astype(np.int64)
         return History({**self.updates.arrays(first_update), **epochs})
 
+    def scores(self) -> dict[str, Any]:
+        """For metrics.json: the last epoch's training scores, and the best epoch's validation scores."""
+        epochs = self.epochs.arrays()
+        scores: dict[str, Any] = {"epochs": self.epochs.rows, "skipped_updates": int(epochs["skipped_updates"].sum())}
+        scores |= {name: float(values[-1]) for name, values in epochs.items() if name.startswith("train_")}
+        if self.best:
+            scores["best_epoch"] = self.best_epoch
+            scores |= {name: float(x[self.best_epoch - 1]) for name, x in epochs.items() if name.startswith("val_")}
+        return scores
+
     def note(self, report: Report, watched: dict[str, float], trained: list[str], tally: Tally) -> None:
         """Take in one update's report, which is on the host."""
         outcome, sums = report.outcome, report.sums

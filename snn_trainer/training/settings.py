@@ -53,7 +53,6 @@ def describe(trainer: "Trainer", epochs: int, validation: Any, monitor: str) -> 
         "devices": trainer._placement.devices,
         "epochs": epochs,
         **{name: getattr(trainer, name) for name in _SPEED_ONLY},
-        "classes": getattr(trainer.data, "classes", None),
         "spiking_layers": list(driver.spiking),
         "trainer": {
             **own,

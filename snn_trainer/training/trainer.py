@@ -203,7 +203,7 @@ class Trainer:
         load_weights(self._driver, RunFolder(run).weights(best=best))
 
     def _overrides(self, hook: str) -> bool:
-        return not getattr(getattr(self, hook), "__module__", "").startswith(__package__)
+        return not getattr(getattr(self, hook), "__module__", "").startswith("snn_trainer.training.")
 
     def _conclude(self, outputs: jax.Array, batch: Batch) -> jax.Array | None:
         """A Recording's predictions."""
