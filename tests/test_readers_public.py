@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import runpy
+import sys
 import threading
 import zipfile
 from functools import partial
@@ -37,7 +39,7 @@ def write_like_shd(path, recordings=12, seed=0, scale=1):
 def test_heidelberg_files_are_binned_and_pooled_exactly(tmp_path, monkeypatch, out):
     monkeypatch.setattr(heidelberg, "_PART", 5)
     times, units = write_like_shd(tmp_path / "shd.h5")
-    trials = read_heidelberg(tmp_path / "shd.h5", dt=4, pool=5, min_steps=100, onset=10, out=out and tmp_path / out)
+    trials = read_heidelberg(tmp_path / "shd.h5", dt=4, pool=5, min_steps=100, out=out and tmp_path / out)
     # A float16 is a whole number of 2**-24 seconds.
     steps = [(at.astype(float) * 2**24).astype(int) * 250 // 2**24 for at in times]
     expected = np.zeros((trials.steps, 12, 140), int)
@@ -45,7 +47,7 @@ def test_heidelberg_files_are_binned_and_pooled_exactly(tmp_path, monkeypatch, o
         np.add.at(expected, (steps[trial], trial, units[trial] // 5), 1)
     np.testing.assert_array_equal(trials.inputs, expected)
     assert trials.lengths.tolist() == [max(at.max() + 1, 100) for at in steps]
-    assert (trials.targets.tolist(), trials.classes, set(trials.onsets)) == ([0, 1] * 6, ("zero", "eins"), {10})
+    assert (trials.targets.tolist(), trials.classes) == ([0, 1] * 6, ("zero", "eins"))
 
 
 def test_the_command_takes_heidelberg_files(tmp_path, capsys):
@@ -57,6 +59,26 @@ def test_the_command_takes_heidelberg_files(tmp_path, capsys):
     write_like_shd(tmp_path / "shd.h5", scale=1000)
     assert main(command) == 2
     assert "look to be in ms" in capsys.readouterr().err
+
+
+def run_experiment(name, monkeypatch, out, *flags):
+    monkeypatch.setattr(sys, "argv", [name, "--out", str(out), *map(str, flags)])
+    runpy.run_path(str(Path(__file__).parents[1] / "experiments" / name), run_name="__main__")
+    return json.loads((out / "metrics.json").read_text())
+
+
+def test_the_shd_recipe_learns_a_generated_file(tmp_path, monkeypatch):
+    write_like_shd(tmp_path / "shd_train.h5", 40)
+    write_like_shd(tmp_path / "shd_test.h5", 20, seed=1)
+    metrics = run_experiment("shd.py", monkeypatch, tmp_path / "run", "--data", tmp_path, "--epochs", 12, "--size", 32)
+    assert metrics["test_accuracy"] >= 0.9
+
+
+def test_the_scale_experiment_trains_from_a_file(tmp_path, monkeypatch):
+    metrics = run_experiment("large_file.py", monkeypatch, tmp_path / "run", "--trials", 40, "--data", tmp_path)
+    assert metrics["trials"] == 40
+    assert 0 <= metrics["waiting_share"] <= 1
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
 @pytest.fixture

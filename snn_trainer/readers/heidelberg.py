@@ -24,7 +24,7 @@ _PART = 512
 
 
 def read_heidelberg(
-    path: PathLike, *, dt: float, pool: int = 1, min_steps: int = 1, onset: int = 0, out: PathLike | None = None
+    path: PathLike, *, dt: float, pool: int = 1, min_steps: int = 1, out: PathLike | None = None
 ) -> Trials:
     """Bin an SHD or SSC file. Each trial ends with the bin of its last spike.
 
@@ -32,13 +32,11 @@ def read_heidelberg(
         dt: milliseconds in a step.
         pool: add up this many neighbouring channels: 5 turns the 700 into 140.
         min_steps: lengthen shorter trials to this with silence.
-        onset: the step at which every trial's window opens.
         out: also save the trials here. A ``.h5`` file is written and then read in part, so it may exceed memory.
     """
-    dt, pool, onset = bin_width(dt), whole_number("pool", pool), whole_number("onset", onset, least=0)
-    min_steps = max(whole_number("min_steps", min_steps), onset + 1)
+    dt, pool, min_steps = bin_width(dt), whole_number("pool", pool), whole_number("min_steps", min_steps)
     if pool > _CHANNELS or min_steps > MAX_BINS:
-        raise InputError(f"pool is at most {_CHANNELS}, and min_steps and onset at most {MAX_BINS:,}.")
+        raise InputError(f"pool is at most {_CHANNELS}, and min_steps at most {MAX_BINS:,}.")
     if out is not None and Path(out).resolve() == Path(path).resolve():
         raise InputError(f"{out} is the file being read. Write to another.")
     streamed = out is not None and is_hdf5(out)
@@ -56,9 +54,8 @@ def read_heidelberg(
         classes = list(as_cells(whole(file["extra/keys"]))) if "extra/keys" in file else None
 
         def as_trials(store: Events, first: int) -> Trials:
-            count = len(store.lengths)
-            labelled = {"targets": labels[first : first + count], "onsets": np.full(count, onset), "classes": classes}
-            return Trials._of(around(store, int(store.lengths.max()), dt=dt, **labelled))  # type: ignore[arg-type]
+            targets = labels[first : first + len(store.lengths)]
+            return Trials._of(around(store, int(store.lengths.max()), dt=dt, targets=targets, classes=classes))
 
         parts = _parts(file, dt, pool, min_steps)
         if out is not None and streamed:
