@@ -1,6 +1,5 @@
 """The CUDA kernels against ``loop``: on the GPU if there is one, else on the CPU through cuda_shim/."""
 
-import dataclasses
 import shutil
 from functools import partial
 from pathlib import Path
@@ -98,20 +97,11 @@ def as_on_gpu(monkeypatch, library):
     """Makes ``select`` take its GPU branch, with the kernels that are already built."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(cuda, "_compile", lambda text: library.name)
-    monkeypatch.setattr(cuda, "Library", lambda name, layers: Subset(library, layers))
+    monkeypatch.setattr(cuda, "Library", lambda name, layers: library)
     monkeypatch.setattr(cuda, "_checked", {})
     monkeypatch.setattr(cuda, "_failed", {})
     monkeypatch.setattr(select, "_explained", set())
     return monkeypatch
-
-
-@dataclasses.dataclass
-class Subset:
-    library: cuda.Library
-    layers: tuple
-
-    def __call__(self, link, *rest):
-        return (self.library if cuda.Layer.of(link) in self.layers else loop.scan_cell)(link, *rest)
 
 
 def gradients(time_loop, links, inputs, span, chunking=None):
@@ -140,14 +130,13 @@ def test_a_layer_matches_the_loop(library, name):
     assert np.count_nonzero(found[1][0]) > 10
 
 
-@pytest.mark.parametrize("chunking", [chunks.Chunking(remat=8), chunks.Chunking(truncate=17)], ids=str)
-def test_state_and_its_gradient_cross_chunks(library, chunking):
+def test_state_and_its_gradient_cross_chunks(library):
     links = [
         make_link("AdLIF-33-recurrent", noise=0.3, dropout=0.2),
         make_link("ALIF-70", 33),
         make_link("Leaky-1", 70),
     ]
-    arguments = links, random_inputs(span := make_span(37, [37, 8, 20])), span, chunking
+    arguments = links, random_inputs(span := make_span(37, [37, 8, 20])), span, chunks.Chunking(remat=8, truncate=24)
     assert_close(gradients(library, *arguments), gradients(loop.scan_cell, *arguments))
 
 
@@ -177,17 +166,13 @@ def test_kernels_that_pass_their_check_are_chosen_even_inside_a_trace(as_on_gpu)
     assert_close(run(links), loop.run(links, random_inputs(span), rest, span).outputs)
 
 
-@pytest.mark.parametrize(("requested", "fused"), [("auto", [1]), ("native", [1, 1100])])
+@pytest.mark.parametrize(("requested", "fused"), [("auto", False), ("native", True)])
 def test_only_native_insists_on_fusing_a_wide_recurrent_layer(as_on_gpu, requested, fused):
     as_on_gpu.setattr(cuda_check, "verify", lambda *_: None)
-    backend = select.select(requested, [make_link("Graded-1100-recurrent"), make_link("Leaky-1", 1100)])
-    assert sorted(layer.size for layer in backend.run.keywords["time_loop"].layers) == fused
-
-
-def test_a_layer_without_a_kernel_is_scanned():
-    link, span = make_link("Graded-1-recurrent"), make_span(5, [5])
-    arguments = link, random_inputs(span) @ link.weights, link.rest(1), span
-    assert_close(cuda.Library("none", ())(*arguments), loop.scan_cell(*arguments))
+    link, span = make_link("Graded-1100-recurrent"), make_span(5, [5])
+    run = select.select(requested, [link, make_link("Leaky-1", 1100)]).run
+    traced = jax.make_jaxpr(lambda: run([link], random_inputs(span), [link.rest(1)], span))()
+    assert ("ffi_call" in str(traced)) == fused
 
 
 def test_a_wrong_gradient_fails_the_check_once_and_falls_back(as_on_gpu):

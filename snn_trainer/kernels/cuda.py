@@ -7,7 +7,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def source(layers: Sequence[Layer]) -> str:
 
 def load(links: Sequence[Link], widest: int = WIDEST_POSSIBLE) -> "Library":
     """Compile, or find in the cache, these layers' kernels. The first use in a process checks them on the device."""
-    examples = {Layer.of(link): link for link in links if link.recurrent is None or link.size <= widest}
+    examples = {Layer.of(link): link for link in links if not _is_too_wide(link, widest)}
     if not examples:
         raise UnavailableError(f"every layer is recurrent and wider than {widest} neurons")
     layers = tuple(sorted(examples))
@@ -71,7 +71,11 @@ def load(links: Sequence[Link], widest: int = WIDEST_POSSIBLE) -> "Library":
             _failed[layers] = str(error)
     if layers in _failed:
         raise UnavailableError(_failed[layers])
-    return _checked[layers]
+    return replace(_checked[layers], widest=widest)
+
+
+def _is_too_wide(link: Link, widest: int) -> bool:
+    return link.recurrent is not None and link.size > widest
 
 
 def _compile(text: str) -> str:
@@ -100,14 +104,14 @@ class Library:
 
     name: str
     layers: tuple[Layer, ...]
+    widest: int = WIDEST_POSSIBLE
 
     def __call__(self, link: Link, currents: jax.Array, state: State, span: Span) -> tuple[State, jax.Array]:
-        layer = Layer.of(link)
-        if layer not in self.layers:
+        if _is_too_wide(link, self.widest):
             return loop.scan_cell(link, currents, state, span)
         constants = jnp.asarray([link.constants[name] for name in sorted(link.constants)], jnp.float32)
         outputs, last_state = _fused(
-            _Call(self.name, self.layers.index(layer)),
+            _Call(self.name, self.layers.index(Layer.of(link))),
             constants.reshape(-1, link.size),
             None if link.recurrent is None else link.recurrent.astype(jnp.float32),
             currents.astype(jnp.float32),

@@ -49,7 +49,7 @@ def to_nir(net: Stack, path: str | os.PathLike[str] | None = None) -> Any:
         settings[before] = {"method": getattr(layer.cell, "method", "exponential")}
         if "v_threshold" in values:
             settings[before]["reset"] = vars(layer.cell)["reset"]
-        if layer.V is not None:
+        if layer.V is not None:  # Before the onward edge: nirtorch takes the node that it visits last as the output.
             recurrent = np.array(masked(layer.V.value, layer.recurrent_mask)).T.copy()
             edges.append((append(f"recurrent{index}", nir.Linear(recurrent)), before))
     append("output", nir.Output(np.array([layers[max(layers)].size])))
