@@ -81,7 +81,7 @@ def test_dataframes_and_workbooks():
     assert_is_the_session(convert(frame(SPIKES), frame(TRIALS), **OPTIONS))
     with pd.ExcelWriter("book.xlsx") as book:
         frame(TRIALS).to_excel(book, sheet_name="behaviour", startrow=2, startcol=1, index=False)
-        frame(SPIKES).to_excel(book, sheet_name="sorted")
+        frame(SPIKES.replace("1.25", "1.251")).to_excel(book, sheet_name="sorted")
     assert_is_the_session(convert("book.xlsx", "book.xlsx", **OPTIONS))
 
 
@@ -176,7 +176,7 @@ def test_other_units_of_time():
         ({"onset": "stop-1s"}, "defined by each other"),
         ({"onset": "cue", "stop": "start_time+1s"}, r"start_time\+COLUMN"),
         ({"dt": 0.01}, "for 0.01 s give 10"),
-        ({"dt": 0.05, "stop": "onset+20s"}, "limit is 100,000"),
+        ({"dt": 0.1, "stop": "onset+20s"}, "limit is 100,000"),
         ({"classes": ["left"]}, "'right' is not among"),
         ({"label": None, "regression": True}, "does not apply"),
         ({"spikes": scaled(SPIKES, 1e3)}, "spike times look to be in ms"),

@@ -70,6 +70,7 @@ def test_columns_of_trials_and_units(session, capsys):
         ({"label": "licks"}, "a list for each row"),
         ({"unit_column": "id"}, "does not apply"),
         ({"time_unit": "ms"}, "look to be in s"),
+        ({"time_unit": "ms", "start": "start_time+1s"}, "look to be in s"),
     ],
 )
 def test_refusals_name_the_cause(session, options, message):

@@ -70,7 +70,7 @@ def run_experiment(name, monkeypatch, out, *flags):
 def test_the_shd_recipe_learns_a_generated_file(tmp_path, monkeypatch):
     write_like_shd(tmp_path / "shd_train.h5", 40)
     write_like_shd(tmp_path / "shd_test.h5", 20, seed=1)
-    metrics = run_experiment("shd.py", monkeypatch, tmp_path / "run", "--data", tmp_path, "--epochs", 12, "--size", 32)
+    metrics = run_experiment("shd.py", monkeypatch, tmp_path / "run", "--data", tmp_path, "--epochs", 8, "--size", 32)
     assert metrics["test_accuracy"] >= 0.9
 
 

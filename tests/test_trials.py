@@ -46,6 +46,8 @@ def test_whole_floats_and_columns_are_onsets():
         ({"targets": Y * 2**31}, "trial 1 has 2147483648"),
         ({"targets": Y * 1j}, "complex"),
         ({"targets": np.array(["a", None, "b", "a", "b"], object)}, "trial 1 has None"),
+        ({"targets": ["a", "b", np.nan, "a", "b"]}, "trial 2 has nan"),
+        ({"inputs": [[[0.1, 0.2], [0.3]]]}, "from_spike_times"),
         ({"targets": list("ababc"), "classes": ["a", "b"]}, "trial 4 has 'c'"),
         ({"targets": Y * 1.0, "classes": ["a", "b", "c"]}, "floats"),
         ({"inputs": X * 1j}, "complex"),

@@ -114,7 +114,7 @@ def test_spikes_outside_their_trial_are_reported_and_get_no_value():
         ({"spikes": [[[150.0, 420.0, 800.0]]], "stop": 1}, "look to be in ms"),
         ({"onset": [2, 3]}, "not steps"),
         ({"stop": [1, 0]}, "trial 1 stops at 0"),
-        ({"dt": 0.004}, "milliseconds"),
+        ({"dt": 0.004, "stop": 1}, "milliseconds"),
         ({"dt": 0.1, "stop": 50}, "limit is 100,000"),
         ({"time_unit": "minutes"}, "30kHz"),
     ],

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, one_of, whole_number
 from ..trials import Trials
 from ..trials.binning import Bins, bin_width, slack_of
-from ..trials.clocks import per_second
+from ..trials.clocks import pace, per_second
 from ..trials.contents import around
 from ..trials.storage import PathLike, is_hdf5
 from .expressions import Times, names_in
@@ -167,6 +167,8 @@ def _choose_trials(
     times = {name: np.where(tally.kept, at, 0) for name, at in times.items()}
     example = ", ".join(f"{name} {at[tally.kept][0]:,.6g} s" for name, at in times.items())
     low, high, slack = times["start"], times["stop"], slack_of(times["start"], times["stop"])
+    spacing = pace(low[tally.kept], high[tally.kept])[1]
+    hasty = per_second(time_unit) > 1 and 0 < spacing < 0.02
     tally.keep(high - low > slack, "that do not stop after they start")
     for name, at in times.items():
         if name not in _USUAL:
@@ -175,6 +177,8 @@ def _choose_trials(
     tally.require_some(
         f"The first has {example}. All must be on the session's clock and in one unit: add the start to a time "
         f"that counts from it, as in {sums['start'].partition('+')[0]}+COLUMN."
+        + f" Read in {time_unit}, a trial starts every {spacing:.2g} s: the times look to be in s."
+        * hasty
     )
     return tally, {name: at[tally.kept] for name, at in times.items()}
 

@@ -16,7 +16,8 @@ _DOUBTFUL = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
     grouped = rf"[1-9]\d{{0,2}}(?:(?:{re.escape(other)}|{_GROUPING})\d{{3}})+"
     point = re.escape(mark)
-    return re.compile(rf"[+-]?(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?")
+    plain = rf"(?:\d+(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[+-]?(?:{plain}|{grouped}(?:{point}\d*)?)")
 
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}

@@ -6,18 +6,13 @@ import numpy as np
 
 from ..errors import InputError
 from .contents import checked_dt
-from .limits import MAX_BINS, MIN_DT, check_cells
+from .limits import FINE_DT, MAX_BINS, MAX_FINE_BINS, check_cells
 
 
 def bin_width(dt: Any) -> float:
     width = checked_dt(dt)
     if width is None:
         raise InputError("Binning spike times needs dt, the width of a step in milliseconds.")
-    if width < MIN_DT:
-        raise InputError(
-            f"dt={width:g} is below the limit of {MIN_DT} ms. dt is in milliseconds: for {width:g} s give "
-            f"{width * 1000:g}."
-        )
     return width
 
 
@@ -36,6 +31,11 @@ class Bins:
         self.start, self.stop, self.width, self.channels = start, stop, dt / 1000, channels
         self.slack = slack_of(start, stop)
         lengths = np.maximum(np.ceil((stop - start - self.slack) / self.width), 1)
+        if dt < FINE_DT and lengths.max() > MAX_FINE_BINS:
+            raise InputError(
+                f"At dt={dt:g} a trial has {lengths.max():,.0f} steps; below {FINE_DT} ms the limit is "
+                f"{MAX_FINE_BINS:,}. dt is in milliseconds: for {dt:g} s give {dt * 1000:g}."
+            )
         if lengths.max() > MAX_BINS:
             raise InputError(
                 f"A trial of {(stop - start).max():.6g} s at dt={dt:g} ms has {lengths.max():,.0f} steps; the limit "

@@ -126,7 +126,7 @@ def _contents(file: Any) -> Contents:
         raise ValueError("its inputs do not match its index")
     check_size("One trial", (int(sizes.max()), *store.values.shape[1:]), store.values.dtype)
     optional: dict[str, Any] = {name: whole(file[name]) for name in ("targets", "mask", "classes") if name in file}
-    events = {name: whole(dataset) for name, dataset in file["events"].items()}
+    events = {name: whole(file["events"][name]) for name in file["events"]}
     return around(store, steps, dt=dt, events=events, per_step=bool(attrs["per_step"]), **optional)
 
 

@@ -95,11 +95,13 @@ def _from_list(inputs: Any, lengths: Any, dt: float | None) -> tuple[np.ndarray,
         raise InputError(f"inputs are records with the fields {inputs.fields}. Use Trials.from_awkward for those.")
     if len(inputs) == 0:
         raise InputError("inputs are empty; at least one trial is needed.")
-    arrays = [as_numbers(f"inputs: trial {trial}", x) for trial, x in enumerate(inputs)]
-    refuse_trials(
-        "inputs", np.array([x.ndim != 2 or x.size == 0 for x in arrays]), lambda i: f"has shape {arrays[i].shape}",
-        "A list holds one (steps, channels) array a trial; for spike times use Trials.from_spike_times.",
-    )  # fmt: skip
+    advice = "A list holds one (steps, channels) array a trial; for spike times use Trials.from_spike_times."
+    try:
+        arrays = [as_numbers(f"inputs: trial {trial}", x) for trial, x in enumerate(inputs)]
+    except InputError as error:
+        raise InputError(f"{error}\n{advice}") from None
+    misshapen = np.array([x.ndim != 2 or x.size == 0 for x in arrays])
+    refuse_trials("inputs", misshapen, lambda i: f"has shape {arrays[i].shape}", advice)
     given, channels = np.array([x.shape for x in arrays]).T
     refuse_trials(
         "inputs", channels != channels[0], lambda i: f"has {channels[i]} channels but trial 0 has {channels[0]}",

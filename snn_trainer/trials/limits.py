@@ -10,7 +10,8 @@ from ..errors import InputError
 MAX_BYTES = 2 * 2**30  # Any one array that is read or built whole.
 MAX_CELLS = 2**31 - 2  # Steps times channels of one trial: a spike's position is an int32.
 MAX_BINS = 100_000  # Steps in a trial binned from spike times.
-MIN_DT = 0.025  # Milliseconds. Narrower bins are seconds given by mistake.
+FINE_DT = 0.1  # Milliseconds. Narrower bins are likely to be seconds given by mistake,
+MAX_FINE_BINS = 10_000  # so a trial may have only this many of them.
 
 
 def check_size(what: str, shape: tuple[int, ...], dtype: Any, advice: str = "") -> None:

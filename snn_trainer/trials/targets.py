@@ -17,6 +17,8 @@ def checked_targets(
     if padded is not None:
         return padded, True
     array, trials = as_array("targets", targets), len(lengths)
+    if array.dtype.kind == "U" and isinstance(targets, list | tuple):
+        array = np.array(targets, object)  # NumPy has made text of any NaN or number among the labels.
     if array.ndim in (2, 3) and batch_first and array.shape[:2] == (trials, steps):
         return array.swapaxes(0, 1), True
     per_step = array.ndim in (2, 3) and array.shape[:2] == (steps, trials)
