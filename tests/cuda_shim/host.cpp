@@ -32,9 +32,10 @@ struct Fenced {
   ~Fenced() { munmap(map, inside + 2 * page); }
 };
 
+std::mutex only_one;  // The shim's fibres are global, and each host device calls from its own thread.
+
 template <class Launch>
 void twice(std::vector<BE::Tensor> arguments, std::vector<BE::Tensor> results, Launch launch) {
-  static std::mutex only_one;
   const std::lock_guard lock(only_one);
   for (const bool second : {false, true}) {
     shim::reversed = second;
