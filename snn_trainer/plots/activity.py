@@ -160,7 +160,7 @@ def trajectories(
 
 
 def _ticks(ax: Axes, times: np.ndarray, rows: np.ndarray, count: int, colour: Any) -> None:
-    ax.plot(times, rows, "|", color=colour, markersize=np.clip(200 / count, 1.2, 12), markeredgewidth=0.9)
+    ax.plot(times, rows, "|", color=colour, markersize=np.clip(200 / count, 2.2, 12), markeredgewidth=1.1)
     ax.set_ylim(-1, count)
     ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 

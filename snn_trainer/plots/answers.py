@@ -86,7 +86,7 @@ def accuracy(recording: Recording, *, align: str = "onset", path: PathLike | Non
     ax.axhline(100 * counts.max() / counts.sum(), color=GREY, linestyle="--", linewidth=1, label="commonest class")
     ax.set(ylabel="Accuracy (%)", ylim=(0, 102))
     time_axis(ax, align)
-    ax.legend(frameon=False, loc="lower right")
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return finish(ax, path)
 
 
