@@ -5,6 +5,8 @@ the Trainer ``devices=N``; after ``join`` it uses every process's devices by def
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -100,6 +102,17 @@ class Placement:
         if self.mesh is None:
             return values
         return jax.lax.with_sharding_constraint(values, NamedSharding(self.mesh, PartitionSpec()))
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        """BrainPy's run-time checks, as in its Dropout, call the host in order. Several devices cannot."""
+        callback = jax.debug.callback
+        if self.mesh is not None:
+            jax.debug.callback = lambda *args, **options: callback(*args, **{**options, "ordered": False})
+        try:
+            yield
+        finally:
+            jax.debug.callback = callback
 
     def replicate(self, value: Any) -> Any:
         if self.mesh is None:

@@ -5,6 +5,7 @@ of the package inside ``run``, which keeps ``--help`` instant.
 """
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     args = parser.parse_args(argv)
     args.words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Class names need not fit the locale.
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

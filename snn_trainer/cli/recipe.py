@@ -1,7 +1,7 @@
 """The network and settings that ``snn-trainer train`` picks for a file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,11 @@ def has_classes(trials: Trials) -> bool:
 
 def choose(trials: Trials) -> Recipe:
     if len(trials) < _FEW_TRIALS:
-        return Recipe(hidden=(64,), batch_size=16, epochs=60)
+        small = Recipe(hidden=(64,), batch_size=16, epochs=60)
+        if not (has_classes(trials) and trials[0].inputs.dtype == np.uint8):
+            return small
+        # A recording session: with recurrence, or without heavy noise, the network learns its few trials by heart.
+        return replace(small, recurrent=False, dropout=0.3, calibrate=0.05, augment=Augment(drop=0.2))
     return Recipe(epochs=int(np.clip(100_000 // len(trials), 10, 60)))
 
 

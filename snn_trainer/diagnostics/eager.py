@@ -8,10 +8,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import brainstate
 import jax
 import numpy as np
 
 _METHODS = ("__repr__", "__str__", "__format__", "__float__", "__int__", "__array__", "item", "tolist")
+
+
+def grad(objective: Callable[[], tuple[jax.Array, Any]], variables: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """``bm.grad(objective, variables, has_aux=True)()``, which itself would first trace without numbers."""
+    entry, touched = {name: variable.value for name, variable in variables.items()}, brainstate.StateTraceStack()
+
+    def of_values(values: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
+        with touched:
+            for name, variable in variables.items():
+                variable.value = values[name]
+            loss, extra = objective()
+        return loss, (extra, [state.value for state in touched.states])
+
+    try:
+        grads, (extra, values) = jax.grad(of_values, has_aux=True)(entry)
+    finally:
+        touched.recovery_original_values()
+    for state, value in zip(touched.states, values, strict=True):
+        state.restore_value(value)
+    return grads, extra
 
 
 @contextmanager

@@ -61,6 +61,7 @@ class Holder(NamedTuple):
     label: str
     values: Mapping[str, Any]
     names: Iterable[str] | None = None
+    is_users: bool = True  # BrainPy's own layers do keep placeholders, harmlessly.
 
 
 def outside_values(kind: type, instance: Any = None) -> Iterator[Holder]:
@@ -129,7 +130,7 @@ class Frozen:
         for index, name in self._compare():
             self._written.add((index, name))
             holder = self._holders[index]
-            if _holds_tracer(value := holder.values.get(name)):
+            if holder.is_users and _holds_tracer(value := holder.values.get(name)):
                 kept.append(f"{holder.label}.{name}")
                 if isinstance(value, list):
                     value[:] = [item for item in value if not has_tracer(item)]
@@ -145,7 +146,7 @@ class Frozen:
     def _take(self) -> dict[tuple[int, str], Any]:
         return {
             (index, name): summary(value)
-            for index, (_, values, names) in enumerate(self._holders)
+            for index, (_, values, names, _) in enumerate(self._holders)
             for name in (values if names is None else names)
             if name not in self._skip_names and id(value := values.get(name)) not in self._skip
         }
@@ -159,7 +160,7 @@ class Frozen:
         )
 
     def _line_naming(self, name: str) -> str:
-        for _, values, names in self._holders:
+        for _, values, names, _ in self._holders:
             for key in names or ():
                 function = values.get(key)
                 if isinstance(function, FunctionType) and name in {

@@ -87,7 +87,8 @@ def cell_source(link: Link) -> str:
 
 def _body(function: Callable[..., Any], arguments: list, results: Sequence[str]) -> str:
     try:
-        closed = jax.make_jaxpr(function)(*jax.tree.map(lambda _: _PROBE, arguments))
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):  # A mesh would add operations.
+            closed = jax.make_jaxpr(function)(*jax.tree.map(lambda _: _PROBE, arguments))
     except (TypeError, ValueError) as error:
         raise UnavailableError(f"does not treat each neuron alone ({str(error).splitlines()[0]})") from error
     writer = _Writer()

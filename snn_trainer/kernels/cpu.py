@@ -21,7 +21,7 @@ from . import build, draws
 from .chain import Link, Result, Span, State
 from .codegen import cell_source
 
-TILE = 16  # Steps between the states that are kept for the backward pass.
+TILE = 32  # Steps between the states that are kept for the backward pass.
 _SIGNATURES = {"forward": ["arg"] * 6 + ["ret"] * 4, "backward": ["arg"] * 9 + ["ret"] * 3}
 
 

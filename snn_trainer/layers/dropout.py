@@ -39,4 +39,4 @@ class Dropout(bp.DynamicalSystem):
         x = as_floats(bm.as_jax(x))
         if not bp.share.load("fit", False):
             return x
-        return jnp.where(bm.as_jax(bm.random.bernoulli(1 - self.rate, x.shape)), x / (1 - self.rate), 0)
+        return jnp.where(bm.as_jax(bm.random.rand(*x.shape)) >= self.rate, x / (1 - self.rate), 0)

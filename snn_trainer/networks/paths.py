@@ -1,5 +1,6 @@
 """Naming a BrainPy object's parts by attribute path. BrainPy's own names count up through a process."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -51,5 +52,5 @@ def _is_part(value: Any, plain_containers: bool) -> bool:
 
 
 def _is_stable(key: Any, value: Any) -> bool:
-    automatic = isinstance(value, bm.BrainPyObject) and key == value.name
-    return isinstance(key, str) and key.isidentifier() and not automatic and key != f"var{id(value)}"
+    """BrainPy keys many things by a name such as "Dense7", by a repr, or by an id."""
+    return isinstance(key, str) and key.isidentifier() and not re.search(rf"[A-Z][A-Za-z]+\d|{id(value)}", key)

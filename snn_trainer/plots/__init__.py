@@ -6,5 +6,6 @@ Each function returns a matplotlib ``Figure``, and saves it if given a ``path``.
 from .activity import raster, rates, trajectories
 from .answers import accuracy, confusion, outputs
 from .learning import loss
+from .trials import inputs
 
-__all__ = ["accuracy", "confusion", "loss", "outputs", "raster", "rates", "trajectories"]
+__all__ = ["accuracy", "confusion", "inputs", "loss", "outputs", "raster", "rates", "trajectories"]

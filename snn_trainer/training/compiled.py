@@ -1,5 +1,6 @@
 """Calling the steps: compiled once, compiled again when a setting changes, and freed with their Trainer."""
 
+import gc
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -69,8 +70,9 @@ class Compiled:
             return step(self._trainer, *jax.tree.map(jax.numpy.asarray, args))
 
     def _trace(self, step: Callable[..., Any], *args: Any) -> Any:
-        with self._noting_writes(), tracing.explaining(), watch.collecting(self.watched):
-            return self._trainer._placement.everywhere(step(self._trainer, *args))
+        placement = self._trainer._placement
+        with self._noting_writes(), tracing.explaining(), watch.collecting(self.watched), placement.tracing():
+            return placement.everywhere(step(self._trainer, *args))
 
     @contextmanager
     def _noting_writes(self) -> Iterator[None]:
@@ -87,6 +89,7 @@ class Compiled:
             self._frozen = Frozen(list(self._holders()), skip=[trainer], skip_names=_NOT_FROZEN)
         elif changes := self._frozen.changes():
             self._jitted.clear_cache()
+            gc.collect()  # While the old step lives, JAX reuses its copy of a NumPy array that has changed in place.
             trainer._updater.forget_compiled()
             self._changes.update(changes)
             for name in changes:
@@ -103,7 +106,7 @@ class Compiled:
         objects |= {f"net.{path}".rstrip("."): node for path, node in nodes.items()}
         yield Holder("brainpy", self._environment)
         for label, holder in objects.items():
-            yield Holder(label, vars(holder))
+            yield Holder(label, vars(holder), is_users=not type(holder).__module__.startswith("brain"))
         cells = [node.cell for node in nodes.values() if hasattr(node, "cell")]
         for kind, holder in {type(holder): holder for holder in (*objects.values(), *cells)}.items():
             yield from frozen.outside_values(kind, holder)

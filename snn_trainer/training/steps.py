@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..batch import Batch, map_trials
+from ..diagnostics import eager
 from ..errors import InputError
 from ..kernels.chunks import Chunking
 from ..layers import context
@@ -49,6 +50,8 @@ def update(trainer: "Trainer", batch: Batch, seed: jax.Array, step: jax.Array, v
                 sums = _score(trainer, map_trials(part, batch))
             return sums["sum/loss"] / divisor, sums
 
+        if trainer.debug:
+            return eager.grad(objective, updater.trained)
         return bm.grad(objective, grad_vars=updater.trained, has_aux=True)()
 
     grads, sums = gradient(0) if parts == 1 else _accumulated(gradient, parts, updater.trained, trainer.debug)
@@ -61,13 +64,13 @@ def update(trainer: "Trainer", batch: Batch, seed: jax.Array, step: jax.Array, v
     return Report(loss, sums, outcome, votes.max())
 
 
-def _accumulated(gradient: Callable[[Any], tuple], parts: int, trained: dict[str, Any], eager: bool) -> tuple:
+def _accumulated(gradient: Callable[[Any], tuple], parts: int, trained: dict[str, Any], debug: bool) -> tuple:
     def add(total: dict[str, jax.Array], index: jax.Array) -> tuple[dict[str, jax.Array], Sums]:
         grads, sums = gradient(index)
         return {path: total[path] + grads[path] for path in total}, sums
 
     zeros = {path: jnp.zeros_like(variable.value) for path, variable in trained.items()}
-    with jax.disable_jit(eager):
+    with jax.disable_jit(debug):
         grads, sums = bm.scan(add, zeros, jnp.arange(parts))
     return grads, {name: values.sum(0) for name, values in sums.items()}
 
@@ -90,11 +93,14 @@ def traces(trainer: "Trainer", batch: Batch) -> list[tuple[jax.Array, jax.Array 
 
 
 def input_gradients(trainer: "Trainer", batch: Batch) -> jax.Array:
-    def total(inputs: jax.Array) -> jax.Array:
-        return _score(trainer, batch.with_inputs(inputs))["sum/loss"]
+    def total() -> tuple[jax.Array, Sums]:
+        return _score(trainer, batch.with_inputs(inputs.value))["sum/loss"], {}
 
     with _evaluating(trainer):
-        return bm.grad(total, argnums=0)(batch.inputs.astype(trainer._driver.dtype))
+        inputs = bm.TrainVar(batch.inputs.astype(trainer._driver.dtype))
+        if trainer.debug:
+            return eager.grad(total, {"inputs": inputs})[0]["inputs"]
+        return bm.grad(total, grad_vars=inputs, has_aux=True)()[0]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 // What a layer receives over a tile: one row for each step of each trial, multiplied in the cheaper of two ways.
 #pragma once
+#include <numeric>
 #include "products.h"
 #include "workers.h"
 
@@ -12,9 +13,9 @@ class Activity {
   int width_, words_;
   Matrix values_;
   uint64_t* bits_;  // Which values are not zero.
-  int* starts_;
-  Event* events_;
-  int rows_ = 0;
+  int *starts_, *column_starts_;
+  Event *events_, *column_events_;
+  int rows_ = 0, listed_ = 0;  // Events are listed only for rows that need them.
   bool only_events_ = false;
 
   bool is_dense(int first, int rows, float share) const {
@@ -22,7 +23,8 @@ class Activity {
   }
 
   EventRows events(int first, int rows) {
-    if (!only_events_) {
+    if (!only_events_ && listed_ < first + rows) {
+      if (first <= listed_) listed_ = first + rows;
       Event* event = events_ + starts_[first];
       for (int r = first; r < first + rows; ++r)
         for (int word = 0; word < words_; ++word)
@@ -34,6 +36,18 @@ class Activity {
     return {events_, starts_ + first};
   }
 
+  EventRows events_by_column() {
+    const EventRows by_row = events(0, rows_);
+    int* next = column_starts_ + 1;  // Each ends up where the next column starts.
+    std::fill_n(column_starts_, width_ + 2, 0);
+    for (int e = 0; e < starts_[rows_]; ++e) ++next[by_row.events[e].index + 1];
+    std::partial_sum(next, next + width_, next);
+    for (int r = 0, e = 0; r < rows_; ++r)
+      for (const int end = starts_[r + 1]; e < end; ++e)
+        column_events_[next[by_row.events[e].index]++] = {r, by_row.events[e].value};
+    return {column_events_, column_starts_};
+  }
+
  public:
   Activity() = default;
   Activity(Scratch& scratch, int rows, int width) : width_(width), words_((width + 63) / 64) {
@@ -42,14 +56,16 @@ class Activity {
     bits_ = scratch.take<uint64_t>(size_t(rows) * words_);
     starts_ = scratch.take<int>(rows + 1);
     events_ = scratch.take<Event>(size_t(rows) * width);
+    column_starts_ = scratch.take<int>(width + 2);
+    column_events_ = scratch.take<Event>(size_t(rows) * width);
     starts_[0] = 0;
   }
 
-  void clear() { rows_ = 0; }
+  void clear() { rows_ = listed_ = 0; }
   const float* row(int r) const { return values_[r]; }
 
   // Write the row that `next` points to, then `push` it.
-  float* next() const { return values_[rows_]; }
+  float* next(int ahead = 0) const { return values_[rows_ + ahead]; }
   void push() {
     const float* values = next();
     int count = starts_[rows_];
@@ -92,7 +108,7 @@ class Activity {
       dense_product(d_weights, d_weights, {values_.data, 1, values_.stride}, {d_current.data, d_current.stride, PANEL},
                     width_, rows_, columns);
     else
-      event_outer_product(d_weights, events(0, rows_), d_current, rows_, columns);
+      event_product(d_weights, d_weights, events_by_column(), d_current, width_, columns);
   }
 };
 

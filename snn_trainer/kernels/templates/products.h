@@ -118,21 +118,4 @@ inline void event_product(Matrix out, ConstMatrix start, EventRows a, ConstMatri
   });
 }
 
-// out += transpose(a) b
-inline void event_outer_product(Matrix out, EventRows a, ConstMatrix b, int rows, int columns) {
-  for_strips(columns, [=](auto vectors, int c) {
-    constexpr int VECTORS = decltype(vectors)::value;
-    for (int r = 0; r < rows; ++r) {
-      Real right[VECTORS];
-      ST_UNROLL for (int v = 0; v < VECTORS; ++v) right[v] = load(b[r] + c + v * LANES);
-      for (const Event *e = a.events + a.starts[r], *end = a.events + a.starts[r + 1]; e != end; ++e) {
-        const Real value = splat(e->value);
-        float* row = out[e->index] + c;
-        ST_UNROLL for (int v = 0; v < VECTORS; ++v)
-          store(row + v * LANES, multiply_add(value, right[v], load(row + v * LANES)));
-      }
-    }
-  });
-}
-
 }  // namespace

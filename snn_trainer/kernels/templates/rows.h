@@ -5,10 +5,10 @@
 
 namespace {
 
-// `before`, where given, receives the state before the step; `count`, where given, accumulates the output.
+// Each may be null: `before` receives the state before the step, `echo` a copy of the output, and `count` its sum.
 template <class Cell>
 void forward_row(int size, ptrdiff_t stride, const float* constants, const float* current, float* state, float* output,
-                 float* before, float* count) {
+                 float* before, float* echo, float* count) {
   for (int i = 0; i < size; i += LANES) {
     Real k[Cell::CONSTANTS + 1], s[Cell::STATES];
     ST_UNROLL for (int c = 0; c < Cell::CONSTANTS; ++c) k[c] = load(constants + c * stride + i);
@@ -17,6 +17,7 @@ void forward_row(int size, ptrdiff_t stride, const float* constants, const float
     const Real out = Cell::forward(k, s, load(current + i));
     ST_UNROLL for (int c = 0; c < Cell::STATES; ++c) store(state + c * stride + i, s[c]);
     store(output + i, out);
+    if (echo) store(echo + i, out);
     if (count) store(count + i, load(count + i) + out);
   }
 }
@@ -43,7 +44,7 @@ void backward_row(int size, ptrdiff_t stride, const float* constants, float* cur
 
 struct CellRows {
   int constants, states;
-  void (*forward)(int, ptrdiff_t, const float*, const float*, float*, float*, float*, float*);
+  void (*forward)(int, ptrdiff_t, const float*, const float*, float*, float*, float*, float*, float*);
   void (*backward)(int, ptrdiff_t, const float*, float*, const float*, const float*, const float*, const float*, float*,
                    float*);
 };

@@ -1,6 +1,7 @@
 // `Real` is as many neurons as one register holds, in the vector extension that GCC and Clang share.
 #pragma once
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #if defined(__SSE2__)
@@ -13,6 +14,9 @@
 #define ST_UNROLL _Pragma("GCC unroll 16")
 
 namespace {
+
+using std::ptrdiff_t;
+using std::size_t;
 
 #if defined(__AVX512F__)
 constexpr int LANES = 16;

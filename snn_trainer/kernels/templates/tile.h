@@ -70,17 +70,18 @@ class Tile {
       const Matrix current = own.current.from(rows_[t]);
       if (layer.recurrent) {
         for (int g = 0; g < alive(t); ++g) {
-          std::memcpy(own.fed_back.next(), state[g] + layer.last_output, bytes);
+          if (t == 0) std::memcpy(own.fed_back.next(), state[g] + layer.last_output, bytes);
           own.fed_back.push();
         }
         own.fed_back.multiply(current, current, net_.matrix(layer, layer.feedback), layer.size, rows_[t]);
       }
       for (int g = 0; g < alive(t); ++g) {
         if (layer.noise) add_noise(current[g], layer.size, layer.noise, draws(layer, t, g, true));
+        const bool goes_on = t + 1 < steps_ && g < alive(t + 1);
+        float* echo = !layer.recurrent ? nullptr : goes_on ? own.fed_back.next(g) : state[g] + layer.last_output;
         layer.rows.forward(layer.size, layer.stride, net_.parameters + layer.constants, current[g],
                            state[g] + layer.state, output.next(), own.before.data ? own.before[rows_[t] + g] : nullptr,
-                           counts.data ? counts[g] + layer.count : nullptr);
-        if (layer.recurrent) std::memcpy(state[g] + layer.last_output, output.next(), layer.size * sizeof(float));
+                           echo, counts.data ? counts[g] + layer.count : nullptr);
         if (layer.dropout) drop(output.next(), layer.size, layer.dropout, draws(layer, t, g, false));
         output.push();
       }
