@@ -1,0 +1,128 @@
+"""Time a whole training step beside plain BrainPy and whichever peers are installed. Run nothing else meanwhile.
+
+Every contender gets the same network, weights, data and precision, and its own process. Each peer's set-ups are tried
+first and the fastest is kept. The contenders then take turns, so that drift in the machine's speed hits all alike.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from bench import report
+from bench.workloads import AGAINST_PEERS, WORKLOADS
+
+HERE = Path(__file__).resolve().parent
+PEERS = {
+    "brainpy": ("stepped", "unrolled"),
+    "spyx": ("stepped", "hoisted"),
+    "jaxpike": ("hoisted", "unrolled", "remat", "checkpointed"),
+    "spikingjelly": ("stepped", "hoisted"),
+    "snntorch": ("stepped", "hoisted"),
+}
+SCALED = ("long-10x-steps", "long-10x-trials")  # These take their turns with "long", which they are compared with.
+
+
+class Worker:
+    def __init__(self, python: str, name: str, setup: str, workload: str, *paths: Path) -> None:
+        command = [python, "-m", "bench.worker", name, setup, workload, *map(str, paths)]
+        self._process = subprocess.Popen(command, cwd=HERE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.row: dict[str, Any] = {"workload": workload, "name": name, "setup": setup, "turns": []}
+        self.row |= self._ask(None)
+
+    def turn(self) -> float:
+        return self._ask("go")["ms"]
+
+    def finish(self) -> dict[str, Any]:
+        self.row |= self._ask("finish")
+        self._process.wait()
+        return self.row
+
+    def drop(self) -> None:
+        self._process.communicate()
+
+    def _ask(self, request: str | None) -> dict[str, Any]:
+        assert self._process.stdin and self._process.stdout
+        if request:
+            print(request, file=self._process.stdin, flush=True)
+        if not (answer := self._process.stdout.readline()):
+            raise SystemExit(f"{self.row['name']} failed on {self.row['workload']}; its error is above.")
+        return json.loads(answer)
+
+
+def python_with(package: str, pythons: list[str]) -> str | None:
+    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({package!r}))"
+    return next((python for python in pythons if subprocess.run([python, "-c", probe]).returncode == 0), None)
+
+
+def best_setup(python: str, name: str, workload: str, weights: Path) -> Worker:
+    tried = [Worker(python, name, setup, workload, weights) for setup in PEERS[name]]
+    rounds = [[worker.turn() for worker in tried] for _ in range(2)]
+    times = {worker: min(turns) for worker, turns in zip(tried, zip(*rounds, strict=True), strict=True)}
+    best = min(tried, key=times.__getitem__)
+    best.row["setups_ms"] = {worker.row["setup"]: ms for worker, ms in times.items()}
+    for worker in tried:
+        if worker is not best:
+            worker.drop()
+    return best
+
+
+def contenders(workload: str, args: argparse.Namespace, peers: dict[str, str]) -> list[Worker]:
+    paths: list[Path] = []
+    if workload == "fsdd":
+        paths = [args.data.resolve(), (args.fsdd_run or args.out / "fsdd").resolve()]
+        if args.fsdd_run is None:
+            training = [sys.executable, HERE / "fsdd.py", "--data", paths[0], "--out", paths[1], "--resume"]
+            subprocess.run(training, check=True, stdout=sys.stderr)
+    setups = ("fit", "remat") if workload == "long-20000" else ("fit",)
+    workers = [Worker(sys.executable, name, setup, workload, *paths) for name in ("native", "loop") for setup in setups]
+    if workload in AGAINST_PEERS and peers:
+        from bench import ours
+
+        weights = (args.out / f"{workload}-weights.npz").resolve()
+        ours.save_weights(WORKLOADS[workload], weights)
+        workers += [best_setup(python, name, workload, weights) for name, python in peers.items()]
+    if workload == "long":
+        workers += [Worker(sys.executable, "native", "fit", scaled) for scaled in SCALED]
+    return workers
+
+
+def main(args: argparse.Namespace) -> None:
+    args.out.mkdir(parents=True, exist_ok=True)
+    found = {name: python_with(name, [*args.python, sys.executable]) for name in args.peers}
+    if missing := [name for name, python in found.items() if python is None]:
+        print(f"Not installed, and so left out: {', '.join(missing)}", file=sys.stderr)
+    rows = []
+    for workload in args.workloads:
+        workers = contenders(workload, args, {name: python for name, python in found.items() if python})
+        for _ in range(min(args.repeats, 3) if workload == "long-20000" else args.repeats):
+            for worker in workers:
+                worker.row["turns"].append(worker.turn())
+        done = [worker.finish() | {"ms": statistics.median(worker.row["turns"])} for worker in workers]
+        print(report.table(done), end="\n\n", file=sys.stderr)
+        rows += done
+    (args.out / "metrics.json").write_text(json.dumps({"rows": rows}, indent=2) + "\n")
+    (args.out / "table.md").write_text(report.table(rows) + "\n", encoding="utf-8")
+    report.plot(rows, args.out / "benchmark.png")
+    print(report.table(rows))
+
+
+if __name__ == "__main__":
+    names = [*AGAINST_PEERS, "fsdd", *(name for name in WORKLOADS if name not in (*AGAINST_PEERS, *SCALED))]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workloads", nargs="+", choices=names, help="default: all; fsdd only with --data")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all that are found")
+    parser.add_argument("--python", action="append", default=[], help="another environment's Python, to find peers in")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="FSDD's WAV files")
+    parser.add_argument("--fsdd-run", type=Path, metavar="RUN", help="a finished run of fsdd.py; default: train one")
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
+    arguments = parser.parse_args()
+    arguments.python = [str(Path(python).absolute()) if "/" in python else python for python in arguments.python]
+    arguments.workloads = arguments.workloads or [name for name in names if name != "fsdd" or arguments.data]
+    if ("fsdd" in arguments.workloads) != (arguments.data is not None) or arguments.repeats < 1:
+        parser.error("The fsdd workload and --data go together, and --repeats must be at least 1.")
+    main(arguments)
