@@ -75,7 +75,7 @@ def contenders(workload: str, args: argparse.Namespace, peers: dict[str, str]) -
     if workload == "fsdd":
         paths = [args.data.resolve(), (args.fsdd_run or args.out / "fsdd").resolve()]
         if args.fsdd_run is None:
-            training = [sys.executable, HERE / "fsdd.py", "--data", paths[0], "--out", paths[1], "--resume"]
+            training: list[Any] = [sys.executable, HERE / "fsdd.py", "--data", paths[0], "--out", paths[1], "--resume"]
             subprocess.run(training, check=True, stdout=sys.stderr)
     setups = ("fit", "remat") if workload == "long-20000" else ("fit",)
     workers = [Worker(sys.executable, name, setup, workload, *paths) for name in ("native", "loop") for setup in setups]

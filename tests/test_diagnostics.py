@@ -156,5 +156,5 @@ def test_tensorboard_gets_each_epochs_loss(tmp_path):
     while data:  # Records are: length (8 bytes), its CRC (4), the event, its CRC (4).
         size = int.from_bytes(data[:8], "little")
         event, data = events.Event.FromString(data[12 : 12 + size]), data[16 + size :]
-        logged |= {event.step: value.simple_value for value in event.summary.value if value.tag == "train_loss"}
+        logged.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "train_loss")
     assert logged == pytest.approx(dict(enumerate(history.train_loss, 1)))

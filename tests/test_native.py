@@ -1,5 +1,7 @@
 """The native CPU back end against ``loop``, whose gradients are JAX's own."""
 
+import platform
+
 import brainpy.math as bm
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import pytest
 import toys
 
 import snn_trainer as st
-from snn_trainer.kernels import draws
+from snn_trainer.kernels import cpu, draws
 from snn_trainer.kernels.chain import Span
 from snn_trainer.kernels.chunks import Chunking
 from snn_trainer.layers import context
@@ -101,6 +103,15 @@ def test_bytes_spike_lists_chunks_and_threads_all_agree(monkeypatch):
     once, again = (results(native, listed, lengths) for _ in range(2))
     assert_agree(once, reference)
     assert all(map(np.array_equal, jax.tree.leaves(once), jax.tree.leaves(again)))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="SSE2 is x86-64's")
+def test_registers_of_another_width_agree(monkeypatch):
+    flags = [flag.replace("native", "x86-64") for flag in cpu.compiler_flags()]
+    monkeypatch.setattr(cpu, "compiler_flags", lambda: flags)
+    inputs, lengths = spikes(40, 9, 70)
+    native, loop = (network([st.AdLIF()], (70, 45, 3), name, dropout=0.2, noise=0.3) for name in ("native", "loop"))
+    assert_agree(results(native, inputs, lengths), results(loop, inputs, lengths))
 
 
 def test_native_trains_like_loop_under_x64():

@@ -78,9 +78,10 @@ def test_a_second_ctrl_c_stops_at_once():
         signal.raise_signal(signal.SIGINT)
         raise AssertionError("still running")
 
+    handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         st.Trainer(toys.Linear(), data=lambda: [toys.batch()]).fit(2, callbacks=[twice], progress=False)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_killed_at_random_moments_ends_like_an_unbroken_run(tmp_path):

@@ -72,6 +72,17 @@ def test_changes_take_effect_at_the_next_step(monkeypatch):
     assert trainer.step() == pytest.approx(0.2, abs=1e-6)
 
 
+def test_what_the_step_never_reads_may_change_freely(monkeypatch):
+    monkeypatch.setitem(globals(), "size", 0)  # The hook reads batch.size, not this.
+    trainer = Slope(toys.Linear())
+    trainer.log = [trainer.train(X, Y)]
+    with toys.compiles() as seen:
+        monkeypatch.setitem(globals(), "size", 1)
+        trainer.log.append(trainer.train(X, Y))
+        trainer.train(X, Y)
+    assert not seen
+
+
 def test_a_variable_changes_without_a_compile():
     trainer = Slope(toys.Linear(), toys.sgd(0.1))
     trainer.weight = bm.Variable(jnp.asarray(1.0))

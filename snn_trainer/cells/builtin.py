@@ -15,12 +15,12 @@ import numpy as np
 from jax.lax import stop_gradient
 
 from ..errors import InputError, one_of, positive
-from ..surrogates import Exponential
+from ..surrogates import Exponential, FastSigmoid
 from .protocol import Arrays, Cell, Parameter
 
 Setting = float | tuple[float, float] | Parameter
 Spike = Callable[[jax.Array], jax.Array]
-_SURROGATE = Exponential()
+_EXPONENTIAL, _FAST_SIGMOID = Exponential(), FastSigmoid()
 
 
 def _learned(value: Setting, bounds: tuple[float, float | None]) -> Parameter:
@@ -62,7 +62,7 @@ class LIF(Cell):
     tau: Setting | None = None
     threshold: Setting = 1.0
     reset: str = "zero"
-    surrogate: Spike = _SURROGATE
+    surrogate: Spike = _FAST_SIGMOID
     state: ClassVar = {"v": 0.0}
 
     def __post_init__(self) -> None:
@@ -110,6 +110,7 @@ class ALIF(LIF):
     tau_adapt: Setting | None = None
     beta: Setting = (0.0, 0.3)
     refractory: float = 0.0
+    surrogate: Spike = _EXPONENTIAL
     state: ClassVar = {"v": 0.0, "a": 0.0, "wait": 0.0}
 
     def parameters(self, dt: float) -> Mapping[str, Parameter]:
@@ -152,7 +153,7 @@ class AdLIF(Cell):
     tau_adapt: Setting | None = None
     a: Setting = (0.0, 1.0)
     b: Setting = (0.0, 2.0)
-    surrogate: Spike = _SURROGATE
+    surrogate: Spike = _EXPONENTIAL
     state: ClassVar = {"v": 0.0, "w": 0.0}
 
     def parameters(self, dt: float) -> Mapping[str, Parameter]:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import re
 import shlex
 import statistics
@@ -107,11 +108,11 @@ def _summary(runs: list[dict]) -> dict:
     """Each score's mean over the seeds, and as ``<score>_std`` its sample standard deviation."""
     summary = {}
     for name in runs[0]:
-        values = [run.get(name) for run in runs]
-        if name.startswith(("train_", "val_", "test_")) and all(isinstance(value, float) for value in values):
-            summary[name] = statistics.fmean(values)  # type: ignore[arg-type]
+        values = [run[name] for run in runs if isinstance(run.get(name), float) and math.isfinite(run[name])]
+        if len(values) == len(runs):
+            summary[name] = statistics.fmean(values)
             if len(runs) > 1:
-                summary[f"{name}_std"] = statistics.stdev(values)  # type: ignore[type-var]
+                summary[f"{name}_std"] = statistics.stdev(values)
     return summary
 
 

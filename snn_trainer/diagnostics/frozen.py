@@ -3,6 +3,7 @@
 JAX would go on using the old ones without a word. Comparing them before each step lets a change take effect.
 """
 
+import dis
 import inspect
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -77,7 +78,7 @@ def outside_values(kind: type, instance: Any = None) -> Iterator[Holder]:
         if function in seen or not _is_users(function.__module__ or ""):
             continue
         seen.add(function)
-        names = [name for name in _names(function.__code__) if name in function.__globals__]
+        names = [name for name in _globals_in(function.__code__) if name in function.__globals__]
         yield Holder("global", function.__globals__, names)
         yield Holder(function.__qualname__, _Closure(function))
         functions += [f for name in names if isinstance(f := function.__globals__[name], FunctionType)]
@@ -87,8 +88,9 @@ def _is_users(module: str) -> bool:
     return not module.startswith(("snn_trainer", "brain", "jax", "numpy", "builtins", "abc", "typing", "optax"))
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+def _globals_in(code: CodeType) -> set[str]:
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return own.union(*(_globals_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 class _Closure(Mapping[str, Any]):
@@ -164,7 +166,7 @@ class Frozen:
             for key in names or ():
                 function = values.get(key)
                 if isinstance(function, FunctionType) and name in {
-                    *_names(function.__code__),
+                    *function.__code__.co_names,
                     *function.__code__.co_freevars,
                 }:
                     try:

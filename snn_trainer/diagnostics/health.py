@@ -41,13 +41,13 @@ def diagnose(tally: Tally, layers: Sequence[str], trained: Sequence[str], dt: fl
         share = np.abs(shares).mean()
         if share < SILENT:
             warn(
-                f"Layer {layer!r} is silent ({1000 * share / dt:.2g} Hz), so only biases can lower the loss. Try larger "
-                "input weights or a lower threshold, or a Stack with calibration on; check that the inputs are not 0."
+                f"Layer {layer!r} is silent ({1000 * share / dt:.2g} Hz), so only biases can lower the loss. Try "
+                "larger input weights, a lower threshold, or a Stack with calibration on. Check the inputs are not 0."
             )
         elif share > SATURATED:
             warn(
-                f"Layer {layer!r} is saturated: it fires on {share:.0%} of steps, so its spikes say little. Try smaller "
-                "or standardised inputs, a higher threshold, or a penalty on the rate."
+                f"Layer {layer!r} is saturated: it fires on {share:.0%} of steps, so its spikes say little. Try "
+                "smaller or standardised inputs, a higher threshold, or a penalty on the rate."
             )
     idle = [name for name, moved in zip(trained, tally.sums.get("moved", ()), strict=False) if not moved]
     if idle:

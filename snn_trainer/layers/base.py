@@ -144,7 +144,7 @@ class CellLayer(bp.DynamicalSystem):
             values["V"] = wiring.balanced(wiring.orthogonal(rng, self.size), self.signs)
         masks = {"W": self.mask, "V": self.recurrent_mask}
         for name in names:
-            allowed = True if masks.get(name) is None else np.asarray(masks[name].value)
+            allowed = True if (mask := masks.get(name)) is None else np.asarray(mask.value)
             self._drawn[name] = np.where(allowed, values[name], 0).astype(self.W.dtype)
             self._variables()[name].value = jax.device_put(self._drawn[name].copy())
 

@@ -97,7 +97,7 @@ def assign(variables: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> No
     for path, variable in variables.items():
         own, saved = variable.value, values[path]
         if _is_key(own):
-            variable.value = jax.random.wrap_key_data(saved)
+            variable.value = jax.random.wrap_key_data(jnp.asarray(saved))
         elif saved.ndim == 0 and getattr(own, "weak_type", isinstance(own, int | float)):
             variable.value = jnp.asarray(saved.item())  # Stays weakly typed, so the step need not compile again.
         else:

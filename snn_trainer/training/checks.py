@@ -78,7 +78,7 @@ class Checker:
             targets = trials[start : start + mask.shape[1]].targets
             assert targets is not None
             if not trials.per_step:
-                targets, mask = targets[None], mask.any(0)[None]
+                targets, mask = targets[None], np.atleast_2d(mask.any(0))
             targets = targets.reshape(*mask.shape, -1)
             bad = ~np.isfinite(targets)
             if self._classes:

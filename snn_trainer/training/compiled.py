@@ -5,6 +5,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import brainpy.math as bm
@@ -19,14 +20,16 @@ from . import steps
 if TYPE_CHECKING:
     from .trainer import Trainer
 
-# The Trainer's parts and host-side settings, and BrainPy's lazily made bookkeeping. None is frozen into a step.
+# The Trainer's parts, and bookkeeping of ours and of BrainPy's. None is frozen into a step.
 _NOT_FROZEN = (
-    "data", "batch_size", "seed", "augment", "by_length",
-    "_driver", "_updater", "_placement", "_checker", "_compiled", "_progress", "_feed",
+    "_driver", "_updater", "_placement", "_checker", "_compiled", "_progress", "_feed", "_drawn", "_settled",
     "_implicit_vars", "_implicit_nodes", "_before_updates", "_after_updates", "_current_inputs", "_delta_inputs",
-    "_drawn", "_abc_impl", "_settled",
+    "_abc_impl",
 )  # fmt: skip
 _MANY_COMPILES = 5
+
+attributes_read: ContextVar[set[str] | None] = ContextVar("attributes_read", default=None)
+"""While a step is traced: the Trainer's attributes that it reads. Others, such as a user's log, may change freely."""
 
 
 class Compiled:
@@ -34,6 +37,7 @@ class Compiled:
         self._trainer = trainer
         self.watched = watch.Watched()
         self._frozen: Frozen | None = None
+        self._read: set[str] = set()
         self._changes: Counter[str] = Counter()
         self._environment: dict[str, Any] = {}
         # cls_jit keeps its first argument for as long as its cache lives, so it gets only a weak reference.
@@ -71,15 +75,17 @@ class Compiled:
 
     def _trace(self, step: Callable[..., Any], *args: Any) -> Any:
         placement = self._trainer._placement
-        with self._noting_writes(), tracing.explaining(), watch.collecting(self.watched), placement.tracing():
+        with self._noting_attributes(), tracing.explaining(), watch.collecting(self.watched), placement.tracing():
             return placement.everywhere(step(self._trainer, *args))
 
     @contextmanager
-    def _noting_writes(self) -> Iterator[None]:
+    def _noting_attributes(self) -> Iterator[None]:
         assert self._frozen is not None
+        token = attributes_read.set(self._read)
         try:
             yield
         finally:
+            attributes_read.reset(token)
             self._frozen.after_tracing()
 
     def _refresh(self) -> None:
@@ -87,7 +93,7 @@ class Compiled:
         self._environment["dt"] = trainer._driver.dt
         if self._frozen is None:
             self._frozen = Frozen(list(self._holders()), skip=[trainer], skip_names=_NOT_FROZEN)
-        elif changes := self._frozen.changes():
+        elif changes := [name for name in self._frozen.changes() if self._matters(name)]:
             self._jitted.clear_cache()
             gc.collect()  # While the old step lives, JAX reuses its copy of a NumPy array that has changed in place.
             trainer._updater.forget_compiled()
@@ -96,8 +102,11 @@ class Compiled:
                 if self._changes[name] == _MANY_COMPILES:
                     warn(
                         f"{name} keeps changing, and each change compiles the step again. Hold a number that changes "
-                        "in a bm.Variable and set its .value; keep logs outside the Trainer."
+                        "in a bm.Variable, and set its .value."
                     )
+
+    def _matters(self, change: str) -> bool:
+        return not change.startswith("self.") or change.removeprefix("self.") in self._read
 
     def _holders(self) -> Iterator[Holder]:
         trainer = self._trainer

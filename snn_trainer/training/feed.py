@@ -68,12 +68,14 @@ class Feed:
         self._resident = resident.Resident()
         self._takes_spike_lists: bool | None = None
 
-    def count(self, source: Source) -> int | None:
+    def count(self) -> int | None:
         """Batches in an epoch, where that is known beforehand."""
+        source = self._trainer.data
         return -(-len(source) // self._batch_size(source)) if isinstance(source, Trials) else None
 
-    def training(self, source: Source, epoch: int, skip: int) -> Iterator[Batch]:
-        trainer = self._trainer
+    def training(self, epoch: int, skip: int) -> Iterator[Batch]:
+        trainer, source = self._trainer, self._trainer.data
+        assert source is not None
         if not isinstance(source, Trials):
             for position, trials in islice(enumerate(self.called(source, epoch)), skip, None):
                 yield self.single(trials, seed=(trainer.seed, epoch, position))

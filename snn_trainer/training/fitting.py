@@ -121,7 +121,7 @@ class Fit:
     def _train_until(self, total: int) -> None:
         trainer, now = self.trainer, self.trainer._progress
         first_update, shown = now.updates.rows, self.progress and parallel.is_first()
-        self._bar = Bar(shown, total, now.epochs.rows, trainer._feed.count(trainer.data))
+        self._bar = Bar(shown, total, now.epochs.rows, trainer._feed.count())
         try:
             with self._interrupts:
                 while now.epochs.rows < total and not (self._signal or self._is_done()):
@@ -142,11 +142,7 @@ class Fit:
         if self._signal:
             self._keeper.save()
             saved = self.run is not None and self._keeper.is_current() and parallel.is_first()
-            hint = (
-                f" Saved: continue with fit({total}, run={str(self._keeper.folder.path)!r}, resume=True)."
-                if saved
-                else ""
-            )
+            hint = f" Saved: continue with fit({total}, run={os.fspath(self.run)!r}, resume=True)." if saved else ""
             print(f"Stopped after update {now.updates.rows}.{hint}", file=sys.stderr)
             raise exit_for(self._signal)
         if now.streak >= now.updates.rows - first_update > 1:
@@ -155,7 +151,7 @@ class Fit:
 
     def _epoch(self) -> None:
         trainer, now = self.trainer, self.trainer._progress
-        for batch in trainer._feed.training(trainer.data, now.epochs.rows, skip=now.position):
+        for batch in trainer._feed.training(now.epochs.rows, skip=now.position):
             number = now.updates.rows + len(self._in_flight)
             self._in_flight.append(dispatch(trainer, batch, number, self._interrupts.received))
             is_due = self.run is not None and (number + 1) % (self.checkpoint_every or 1000) == 0

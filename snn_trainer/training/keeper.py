@@ -20,7 +20,7 @@ _REFUSAL = b"refused: "
 class Keeper:
     def __init__(self, trainer: "Trainer", run: Any) -> None:
         self._trainer = trainer
-        self.folder = run if run is None or isinstance(run, RunFolder) else RunFolder(run)
+        self.folder = None if run is None else RunFolder(run)
         self._writes = self.folder is not None and parallel.is_first()
         self._best_on_disk: Any = None
         self._saved_at: tuple[int, int] | None = None

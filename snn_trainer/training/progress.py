@@ -91,8 +91,9 @@ class Progress:
     def diverged(self) -> DivergedError:
         count, self.streak = self.streak, 0
         return DivergedError(
-            f"{count} updates in a row were not finite, starting with {self.culprit}. They were skipped, so the weights "
-            "are the last finite ones. Try a lower learning rate, clip_norm=1.0, or a loss that cannot divide by zero."
+            f"{count} updates in a row were not finite, starting with {self.culprit}. They were skipped, so the "
+            "weights are the last finite ones. Try a lower learning rate or clip_norm=1.0, and look for a division by "
+            "zero or a NaN target in the loss."
         )
 
     def review(self, trainer: "Trainer", tally: Tally) -> None:
@@ -103,9 +104,8 @@ class Progress:
 
     def warn_of_skipped(self, count: int, where: str) -> None:
         if count:
-            warn(
-                f"{f'{count} updates were' if count > 1 else 'An update was'} skipped {where}: {self.culprit} was not finite."
-            )
+            subject = f"{count} updates were" if count > 1 else "An update was"
+            warn(f"{subject} skipped {where}: {self.culprit} was not finite.")
 
 
 def _variables(trainer: "Trainer") -> dict[str, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import brainpy as bp
 import brainpy.math as bm
@@ -22,7 +22,7 @@ from ..trials import Augment, Trials
 from ..windows import Window, after
 from . import fitting, inference, options, startup
 from .checks import Checker
-from .compiled import Compiled
+from .compiled import Compiled, attributes_read
 from .feed import Feed, Source
 from .progress import Progress
 
@@ -98,6 +98,13 @@ class Trainer:
             held.value = value
         else:
             super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # It would make type checkers accept any attribute.
+
+        def __getattribute__(self, name: str) -> Any:
+            if (read := attributes_read.get()) is not None:
+                read.add(name)
+            return object.__getattribute__(self, name)
 
     @property
     def net(self) -> Any:

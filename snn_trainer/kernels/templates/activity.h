@@ -6,8 +6,9 @@
 
 namespace {
 
-// The shares of non-zero values above which the dense products are the faster.
-constexpr float DENSE_PRODUCT = 0.4f, DENSE_OUTER_PRODUCT = 0.25f;
+// Costs, in units of one event's multiply-add on one register: a dense multiply-add, listing an event, and
+// listing it by column as well. For 128 neurons on AVX2, the dense products win above 46 % and 37 % of non-zeros.
+constexpr float DENSE_COST = 0.55f, LISTING_COST = 3, TRANSPOSING_COST = 8;
 
 class Activity {
   int width_, words_;
@@ -18,8 +19,22 @@ class Activity {
   int rows_ = 0, listed_ = 0;  // Events are listed only for rows that need them.
   bool only_events_ = false;
 
-  bool is_dense(int first, int rows, float share) const {
-    return !only_events_ && starts_[first + rows] - starts_[first] > share * rows * width_;
+  bool is_dense(int first, int rows, int columns, float overhead) const {
+    const float vectors = (columns + LANES - 1) / LANES, events = starts_[first + rows] - starts_[first];
+    return !only_events_ && events * (vectors + overhead) > DENSE_COST * vectors * rows * width_;
+  }
+
+  // Four at a time, which spares most of the unforeseeable branches. Up to SPILL entries past the end are overwritten.
+  static constexpr int SPILL = 4;
+  static ST_INLINE Event* list_word(Event* event, uint64_t bits, const float* values, int base) {
+    Event* const end = event + __builtin_popcountll(bits);
+    do {
+      ST_UNROLL for (int i = 0; i < SPILL; ++i, bits &= bits - 1) {
+        const int index = base + __builtin_ctzll(bits | uint64_t(1) << 63);
+        *event++ = {index, values[index]};
+      }
+    } while (bits);
+    return end;
   }
 
   EventRows events(int first, int rows) {
@@ -28,10 +43,7 @@ class Activity {
       Event* event = events_ + starts_[first];
       for (int r = first; r < first + rows; ++r)
         for (int word = 0; word < words_; ++word)
-          for (uint64_t bits = bits_[r * words_ + word]; bits; bits &= bits - 1) {
-            const int index = word * 64 + __builtin_ctzll(bits);
-            *event++ = {index, values_[r][index]};
-          }
+          event = list_word(event, bits_[r * words_ + word], values_[r], word * 64);
     }
     return {events_, starts_ + first};
   }
@@ -55,7 +67,7 @@ class Activity {
     values_ = {scratch.take(size_t(rows) * stride), stride};
     bits_ = scratch.take<uint64_t>(size_t(rows) * words_);
     starts_ = scratch.take<int>(rows + 1);
-    events_ = scratch.take<Event>(size_t(rows) * width);
+    events_ = scratch.take<Event>(size_t(rows) * width + SPILL);
     column_starts_ = scratch.take<int>(width + 2);
     column_events_ = scratch.take<Event>(size_t(rows) * width);
     starts_[0] = 0;
@@ -95,7 +107,7 @@ class Activity {
   // out = start + (rows from `first` on) weights
   void multiply(Matrix out, ConstMatrix start, ConstMatrix weights, int columns, int first = 0) {
     const int rows = rows_ - first;
-    if (is_dense(first, rows, DENSE_PRODUCT))
+    if (is_dense(first, rows, columns, LISTING_COST))
       dense_product(out, start, {values_[first], values_.stride, 1}, {weights.data, weights.stride, PANEL}, rows,
                     width_, columns);
     else
@@ -104,7 +116,7 @@ class Activity {
 
   // d_weights += transpose(all rows) d_current
   void add_weight_gradient(Matrix d_weights, ConstMatrix d_current, int columns) {
-    if (is_dense(0, rows_, DENSE_OUTER_PRODUCT))
+    if (is_dense(0, rows_, columns, TRANSPOSING_COST))
       dense_product(d_weights, d_weights, {values_.data, 1, values_.stride}, {d_current.data, d_current.stride, PANEL},
                     width_, rows_, columns);
     else

@@ -122,12 +122,19 @@ ST_INLINE Real polynomial(Real x, const float (&coefficients)[N]) {
 
 // 2^n exp(r), with Taylor's series for |r| < ln(2) / 2. Surrogates call it for every neuron and step.
 ST_INLINE Real exp(Real x) {
-  x = choose(splat(-88) > x, splat(-88), x);  // Here n = -127, whose bits are those of 0; NaN passes.
-  x = choose(splat(89) < x, splat(89), x);
+  // At -88, n = -127, whose bits are those of 0; at 89 they are those of infinity. NaN passes.
+#if defined(__AVX__) && !defined(__AVX512F__)
+  x = _mm256_min_ps(splat(89), _mm256_max_ps(splat(-88), x));
+#else
+  x = choose(splat(-88) > x, splat(-88), choose(splat(89) < x, splat(89), x));
+#endif
   const Real rounder = splat(12582912 + 127);  // Adding 1.5 * 2^23 leaves the whole part in the low bits.
   const Real shifted = multiply_add(x, splat(1.44269504f), rounder), n = shifted - rounder;
   const Real r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
-  return polynomial(r, {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) * (Real)((Bits)shifted << 23);
+  const Real square = r * r;  // Two halves side by side make a shorter chain of dependent operations.
+  const Real low = multiply_add(square, polynomial(r, {1.f / 6, 0.5f}), r + 1);
+  const Real high = multiply_add(square, splat(1.f / 720), polynomial(r, {1.f / 120, 1.f / 24}));
+  return multiply_add(square * square, high, low) * (Real)((Bits)shifted << 23);
 }
 
 }  // namespace op

@@ -1,0 +1,58 @@
+"""How soon the command starts, and whether memory stays flat over 20,000 updates. Run nothing else meanwhile."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bench.worker import megabytes
+
+import snn_trainer as st
+
+COMMAND = [sys.executable, "-m", "snn_trainer"]
+
+
+def seconds_to_help() -> float:
+    start = time.perf_counter()
+    subprocess.run([*COMMAND, "--help"], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def seconds_to_first_update() -> float:
+    """Until the checkpoint of the built-in task's first update is on disk."""
+    with tempfile.TemporaryDirectory() as run:
+        start = time.perf_counter()
+        with subprocess.Popen([*COMMAND, "train", "--out", run, "--checkpoint-every", "1", "--quiet"]) as process:
+            while not Path(run, "history.npz").exists():
+                if process.poll() is not None:
+                    raise SystemExit("The command ended before its first update.")
+                time.sleep(0.01)
+            seconds = time.perf_counter() - start
+            process.kill()
+        return seconds
+
+
+def megabytes_by_update() -> dict[int, int]:
+    trials, validation = st.tasks.cued_report(1000).split(0.2)
+    net = st.Stack(st.Spiking(trials.channels, 32, recurrent=True), st.Dropout(0.1), st.Readout(32, 1), dt=4.0)
+    trainer, sizes = st.Trainer(net, data=trials, batch_size=8), {}
+    with tempfile.TemporaryDirectory() as run:
+        for _ in range(10):
+            trainer.fit(20, validation=validation, run=run, progress=False)
+            sizes[len(trainer.history.batch_loss)] = round(megabytes("VmRSS"))
+    return sizes
+
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    seconds_to_first_update()  # Fills the kernel cache.
+    results = {
+        "help_s": statistics.median(seconds_to_help() for _ in range(5)),
+        "first_update_s": statistics.median(seconds_to_first_update() for _ in range(3)),
+        "resident_mb_by_update": megabytes_by_update(),
+    }
+    print(json.dumps(results, indent=2))
