@@ -73,4 +73,4 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    common.run(main, common.flags("fsdd", __doc__, epochs=60, data="WAV files"))
+    common.run(main, common.flags("fsdd", __doc__, epochs=80, data="WAV files"))

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..errors import InputError
 from ..recording import read_arrays
@@ -137,19 +137,13 @@ def _draw_rates(ax: Axes, rates: list[np.ndarray], colour: Any) -> None:
         ax.legend([Line2D([], [], color=GREY, linestyle=style) for style in styles.values()], styles, frameon=False)
 
 
-class _PlainLog(LogFormatter):
-    """Labels the same ticks as matplotlib would, as 0.2 and not as 2 × 10⁻¹."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return f"{x:g}" if super().__call__(x, pos) else ""
-
-
 def _choose_scale(ax: Axes) -> None:
     lowest, highest = ax.dataLim.intervaly
     if 0 < 10 * lowest < highest:
         ax.set_yscale("log")
-        ax.yaxis.set_major_formatter(_PlainLog())
-        ax.yaxis.set_minor_formatter(_PlainLog(minor_thresholds=(1.5, 0.4)))
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if highest < 500 * lowest else (1,)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter("")
 
 
 def _legends(ax: Axes, groups: list[list[Curves]], names: Sequence[str], palette: list[Any], drawn: set[str]) -> None:
