@@ -4,10 +4,10 @@ python experiments/cued_report.py --out runs/cued_report
 """
 
 import argparse
-import json
-from pathlib import Path
+from typing import Any
 
 import brainpy as bp
+import common
 import jax
 import numpy as np
 
@@ -24,7 +24,7 @@ class CuedReport(st.Trainer):
         return {"error": st.losses.squared_error(outputs, batch.targets, st.after().mask(batch))}
 
 
-def main(args: argparse.Namespace) -> None:
+def main(args: argparse.Namespace) -> dict[str, Any]:
     training, validation = st.tasks.cued_report(2048, seed=args.seed).split(0.1, seed=args.seed)
     test = st.tasks.cued_report(512, seed=args.seed + 2**31)
     assert training.dt is not None and test.targets is not None
@@ -33,24 +33,10 @@ def main(args: argparse.Namespace) -> None:
     net = st.Stack(hidden, st.Readout(128, 1), dt=training.dt, seed=args.seed)
     opt = bp.optim.Adam(lr=bp.optim.CosineAnnealingLR(0.01, args.epochs))
     trainer = CuedReport(net, opt, training, batch_size=32, clip_norm=1.5, seed=args.seed)
-    trainer.fit(args.epochs, validation=validation, run=args.out, resume=args.resume, overwrite=args.overwrite)
-
-    trainer.restore_best()
-    metrics = {f"test_{name}": value for name, value in trainer.evaluate(test).items()}
-    metrics["test_relative_error"] = metrics["test_error"] / float(np.var(test.targets))
-    (args.out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
+    metrics = common.fit_and_test(trainer, validation, test, args)
     st.plots.outputs(trainer.record(test, layers=False), path=args.out / "outputs.png")
-    print(json.dumps(metrics, indent=2))
+    return metrics | {"test_relative_error": metrics["test_error"] / float(np.var(test.targets))}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path("runs/cued_report"), metavar="RUN")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--epochs", type=int, default=15)
-    parser.add_argument("--resume", action="store_true")
-    parser.add_argument("--overwrite", action="store_true")
-    try:
-        main(parser.parse_args())
-    except st.InputError as error:
-        parser.exit(2, f"{error}\n")
+    common.run(main, common.flags("cued_report", __doc__, epochs=15))

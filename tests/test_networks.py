@@ -99,6 +99,34 @@ def test_dropout_is_on_in_training_only():
     assert len({round(loss, 4) for loss in [exact, *losses]}) == 4
 
 
+def test_the_step_of_a_training_environment_is_remembered():
+    with bm.training_environment(dt=2.0):
+        trainer = st.Trainer(bp.Sequential(toys.Linear(channels=1), bp.dyn.Leaky(1, tau=4.0)))
+    outputs = trainer.predict(st.Trials(np.array([1.0, 0.0]).reshape(2, 1, 1))).ravel()
+    assert outputs[1] / outputs[0] == pytest.approx(np.exp(-2 / 4), rel=1e-5)
+    with pytest.raises(st.InputError, match="dt=1 ms.*dt=2 ms"):
+        trainer.predict(st.Trials(np.ones((2, 1, 1)), dt=1.0))
+
+
+def test_running_statistics_are_saved_and_evaluation_leaves_them_alone(tmp_path):
+    class Normalised(toys.Linear):
+        def __init__(self):
+            super().__init__()
+            self.norm = bp.dnn.BatchNorm1d(3)
+
+        def update(self, x):
+            return super().update(self.norm(x[:, None])[:, 0])
+
+    inputs, targets, _ = toys.batch()
+    trials = st.Trials(inputs + 5, targets)
+    trainer, other = (st.Trainer(built(Normalised), data=trials) for _ in range(2))
+    trainer.fit(3, run=tmp_path, progress=False)
+    mean, scores = np.array(trainer.net.norm.running_mean.value), trainer.evaluate(trials)
+    assert mean.min() > 1 and np.array_equal(trainer.net.norm.running_mean.value, mean)
+    other.restore(tmp_path)
+    assert other.evaluate(trials) == scores
+
+
 def test_a_changed_threshold_takes_effect():
     trials, net = toys.trials(), built(lambda: bp.Sequential(dense(5, 4, 4.0), lif(4)))
     trainer = st.Trainer(net)

@@ -8,7 +8,7 @@ from ..training import Trainer
 from ..windows import before
 
 
-class CuedReport(Trainer):
+class BuiltInCuedReport(Trainer):
     def loss(self, outputs: jax.Array, batch: Batch) -> jax.Array:
         return super().loss(outputs, batch) + losses.squared_error(outputs, 0.0, before().mask(batch))
 

@@ -16,7 +16,7 @@ from ..runs import RunFolder, TensorBoard
 from ..training import Classifier, Trainer
 from ..trials import Trials
 from . import recipe
-from .cued import CuedReport
+from .cued import BuiltInCuedReport
 
 _HELD_OUT = 0.1
 
@@ -35,7 +35,7 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
     given = {field.name: getattr(args, field.name, None) for field in fields(chosen)}
     chosen = replace(chosen, **{name: value for name, value in given.items() if value is not None})
 
-    kind = CuedReport if not args.trials else Classifier if recipe.has_classes(trials) else Trainer
+    kind = BuiltInCuedReport if not args.trials else Classifier if recipe.has_classes(trials) else Trainer
     options = {name: getattr(args, name) for name in ("remat", "truncate", "micro_batch")}
     options["window"] = windows.parse("after" if args.window is None else args.window)
     if args.pool is not None:
@@ -72,7 +72,7 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
     metrics = trainer._progress.scores()
     if test is not None:
         metrics |= {f"test_{name}": value for name, value in trainer.evaluate(test).items()}
-        if kind is CuedReport:
+        if kind is BuiltInCuedReport:
             metrics["test_relative_error"] = metrics["test_error"] / float(np.var(test.targets))  # type: ignore[arg-type]
     if parallel.is_first():
         with folder.locked():

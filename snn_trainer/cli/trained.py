@@ -4,7 +4,7 @@ from .. import windows
 from ..errors import InputError, warn
 from ..runs import RunFolder, load_network
 from ..training import Classifier, Trainer
-from .cued import CuedReport
+from .cued import BuiltInCuedReport
 
 
 def rebuild(run: str, *, last: bool, backend: str, scoring: bool) -> Trainer:
@@ -21,8 +21,8 @@ def rebuild(run: str, *, last: bool, backend: str, scoring: bool) -> Trainer:
     if saved["classifies"]:
         trainer: Trainer = Classifier(net, pool=saved["pool"], **options)
     else:
-        trainer = (CuedReport if saved["class"] == CuedReport.__name__ else Trainer)(net, **options)
-    if scoring and saved["hooks"] and not isinstance(trainer, CuedReport):
+        trainer = (BuiltInCuedReport if saved["class"] == BuiltInCuedReport.__name__ else Trainer)(net, **options)
+    if scoring and saved["hooks"] and not isinstance(trainer, BuiltInCuedReport):
         warn(
             f"{saved['class']} had its own {' and '.join(saved['hooks'])}, which the run folder does not hold. "
             f"These are a plain {type(trainer).__name__}'s scores."

@@ -102,6 +102,8 @@ class BrainPyDriver(SteppedDriver):
     def __init__(self, net: bp.DynamicalSystem) -> None:
         super().__init__(net)
         everything = self._survey()
+        integrators = (vars(node).get("integral") for node in self.nodes.values())
+        self._built_with = [dt for integrator in integrators if isinstance(dt := getattr(integrator, "dt", None), Real)]
         self._check_modes()
         self._check_containers()
         before = {path: variable.value for path, variable in everything.items()}
@@ -115,11 +117,11 @@ class BrainPyDriver(SteppedDriver):
             everything[path].value = before[path]
 
     def _own_dt(self) -> float | None:
-        # BrainPy forgets the dt of a training_environment, so its default is no sign of what the user meant.
         own = getattr(self.net, "dt", None)
         if isinstance(own, Real):
             return float(own)
-        return None if bm.get_dt() == _DEFAULT_DT else float(bm.get_dt())
+        # BrainPy's default is no sign of what the user meant: it is back as soon as a training_environment ends.
+        return next((float(dt) for dt in (bm.get_dt(), *self._built_with) if dt != _DEFAULT_DT), None)
 
     @contextmanager
     def _running(self, size: int, training: bool) -> Iterator[None]:
