@@ -87,7 +87,7 @@ def test_native_matches_loop(case):
     assert_agree(results(native, inputs, lengths, of_inputs=True), results(loop, inputs, lengths, of_inputs=True))
 
 
-def test_bytes_spike_lists_chunks_and_threads_all_agree(monkeypatch):
+def test_bytes_spike_lists_and_chunks_all_agree():
     inputs, lengths = spikes(50, 11, 60, density=0.08)
     trials = st.Trials(inputs, lengths=np.maximum(lengths, 1))
     listed = trials._batch(np.arange(11), size=11, steps=50, compact=True)._inputs
@@ -99,9 +99,15 @@ def test_bytes_spike_lists_chunks_and_threads_all_agree(monkeypatch):
     assert_agree(results(loop, inputs, lengths, Chunking(remat=7)), reference)
     truncated = Chunking(remat=10, truncate=20)
     assert_agree(results(native, inputs, lengths, truncated), results(loop, inputs, lengths, Chunking(truncate=20)))
+
+
+def test_threads_that_swap_shares_give_the_same_bits(monkeypatch):
     monkeypatch.setenv("SNN_TRAINER_THREADS", "6")
-    once, again = (results(native, listed, lengths) for _ in range(2))
-    assert_agree(once, reference)
+    inputs, lengths = spikes(300, 100, 60, density=0.08)
+    lengths[-20:] = 0
+    native, loop = (network([st.AdLIF()], (60, 20, 2), backend, False, 0.1) for backend in ("native", "loop"))
+    once, again = (results(native, inputs, lengths) for _ in range(2))
+    assert_agree(once, results(loop, inputs, lengths))
     assert all(map(np.array_equal, jax.tree.leaves(once), jax.tree.leaves(again)))
 
 

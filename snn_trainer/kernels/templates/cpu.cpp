@@ -1,11 +1,25 @@
 // The two entry points of the native CPU back end. network.h describes their arguments.
+#include "rota.h"
 #include "tile.h"
 
 namespace {
 
 Matrix rows_in(const BE::Tensor& tensor) { return {data<float>(tensor), tensor.size(tensor.ndim() - 1)}; }
 
-int tiles_in(const Group& group) { return (group.lengths[0] + TILE - 1) / TILE; }
+Matrix for_group(Scratch& scratch, ptrdiff_t width) { return {scratch.take(GROUP * width), width}; }
+
+// What a share keeps from one piece to the next: its group's state and counts, or their gradients.
+struct Carry {
+  Matrix state, counts;
+  float* d_parameters;
+};
+
+std::vector<Carry> carries_for(const Network& net, Scratch& scratch, ptrdiff_t counts, size_t parameters) {
+  std::vector<Carry> carries(net.shares.size());
+  for (Carry& carry : carries)
+    carry = {for_group(scratch, net.state_size), for_group(scratch, counts), scratch.take(parameters)};
+  return carries;
+}
 
 void gather(Matrix own, ConstMatrix all, const Group& group) {
   for (int g = 0; g < group.size; ++g) std::copy_n(all[group.trials[g]], all.stride, own[g]);
@@ -30,22 +44,30 @@ static void forward(const BE::Tensor layout, const BE::Tensor parameters, const 
                     BE::Tensor counts, BE::Tensor last_state, BE::Tensor checkpoints) {
   const Network net(layout, parameters, inputs, lengths, keys);
   const Matrix out = rows_in(outputs);
-  std::vector<Scratch> scratch(net.shares.size());
-  in_parallel(int(net.shares.size()), [&](int worker) {
+  Scratch shared;
+  const std::vector<Carry> carries = carries_for(net, shared, counts.size(1), 0);
+  std::vector<Scratch> scratch(net.workers);
+  Rota rota(net.shares);
+  in_parallel(net.workers, [&](int worker) {
     Tile tile(net, scratch[worker], false);
-    const Matrix own_counts{scratch[worker].take(GROUP * counts.size(1)), counts.size(1)};
-    for (const Group& group : net.shares[worker]) {
-      gather(tile.state, rows_in(first_state), group);
-      std::fill_n(own_counts.data, GROUP * own_counts.stride, 0.f);
-      for (int index = 0; index < tiles_in(group); ++index) {
-        if (checkpoints.size(0)) scatter(rows_in(checkpoints).from(ptrdiff_t(index) * net.trials), tile.state, group);
-        tile.move_to(group, index);
-        const Activity& output = tile.forward(own_counts);
+    for (Rota::Turn turn; rota.advance(turn);) {
+      const Piece piece = net.shares[turn.share][turn.piece];
+      const Group& group = *piece.group;
+      const Carry& own = carries[turn.share];
+      if (piece.done == 0) {
+        gather(own.state, rows_in(first_state), group);
+        std::fill_n(own.counts.data, GROUP * own.counts.stride, 0.f);
+      }
+      if (const ptrdiff_t index = piece.done; index < group.tiles()) {
+        if (checkpoints.size(0)) scatter(rows_in(checkpoints).from(index * net.trials), own.state, group);
+        tile.move_to(group, int(index));
+        const Activity& output = tile.forward(own.state, own.counts);
         tile.for_rows([&](int row, ptrdiff_t at) { std::copy_n(output.row(row), out.stride, out[at]); });
       }
+      if (!piece.is_last()) continue;
       clear_past_ends(out, net, group);
-      scatter(rows_in(counts), own_counts, group);
-      scatter(rows_in(last_state), tile.state, group);
+      scatter(rows_in(counts), own.counts, group);
+      scatter(rows_in(last_state), own.state, group);
     }
   });
 }
@@ -57,7 +79,6 @@ static void backward(const BE::Tensor layout, const BE::Tensor parameters, const
                      BE::Tensor d_parameters, BE::Tensor d_inputs, BE::Tensor d_first_state) {
   const Network net(layout, parameters, inputs, lengths, keys);
   const bool of_inputs = d_inputs.size(0) > 0;
-  const int workers = int(net.shares.size());
   const size_t size = parameters.size(0);
   const Matrix d_out = rows_in(d_outputs), d_in = rows_in(d_inputs);
 
@@ -75,41 +96,42 @@ static void backward(const BE::Tensor layout, const BE::Tensor parameters, const
   ptrdiff_t sent_stride = of_inputs ? net.widest : 0;
   for (const Layer& layer : net.layers) sent_stride = std::max<ptrdiff_t>(sent_stride, layer.stride);
 
-  std::vector<Scratch> scratch(workers);
-  std::vector<const float*> sums(workers);
-  in_parallel(workers, [&](int worker) {
-    Scratch& own = scratch[worker];
-    Tile tile(net, own, true);
-    const Gradients d{own.zeros(size),
-                      {own.take(GROUP * net.state_size), net.state_size},
-                      {own.take(GROUP * d_counts.size(1)), d_counts.size(1)},
-                      {own.zeros(Tile::ROWS * sent_stride), sent_stride},
-                      zeros,
-                      weights.data(),
-                      feedback.data()};
-    sums[worker] = d.parameters;
-    for (const Group& group : net.shares[worker]) {
-      gather(d.state, rows_in(d_last_state), group);
-      gather(d.counts, rows_in(d_counts), group);
-      for (int index = tiles_in(group) - 1; index >= 0; --index) {
-        gather(tile.state, rows_in(checkpoints).from(ptrdiff_t(index) * net.trials), group);
-        tile.move_to(group, index);
-        tile.forward({nullptr, 0});
-        tile.for_rows([&](int row, ptrdiff_t at) { std::copy_n(d_out[at], d_out.stride, d.sent[row]); });
-        tile.backward(d, of_inputs);
-        if (of_inputs) tile.for_rows([&](int row, ptrdiff_t at) { std::copy_n(d.sent[row], d_in.stride, d_in[at]); });
+  const std::vector<Carry> carries = carries_for(net, shared, d_counts.size(1), size);
+  std::vector<Scratch> scratch(net.workers);
+  Rota rota(net.shares);
+  in_parallel(net.workers, [&](int worker) {
+    Tile tile(net, scratch[worker], true);
+    const Matrix state = for_group(scratch[worker], net.state_size);
+    const Matrix sent{scratch[worker].zeros(Tile::ROWS * sent_stride), sent_stride};
+    for (Rota::Turn turn; rota.advance(turn);) {
+      const Piece piece = net.shares[turn.share][turn.piece];
+      const Group& group = *piece.group;
+      const Carry& own = carries[turn.share];
+      if (turn.piece == 0) std::fill_n(own.d_parameters, size, 0.f);
+      if (piece.done == 0) {
+        gather(own.state, rows_in(d_last_state), group);
+        gather(own.counts, rows_in(d_counts), group);
       }
+      if (const ptrdiff_t index = group.tiles() - 1 - piece.done; index >= 0) {
+        gather(state, rows_in(checkpoints).from(index * net.trials), group);
+        tile.move_to(group, int(index));
+        tile.forward(state, {nullptr, 0});
+        tile.for_rows([&](int row, ptrdiff_t at) { std::copy_n(d_out[at], d_out.stride, sent[row]); });
+        tile.backward({own.d_parameters, own.state, own.counts, sent, zeros, weights.data(), feedback.data()}, of_inputs);
+        if (of_inputs) tile.for_rows([&](int row, ptrdiff_t at) { std::copy_n(sent[row], d_in.stride, d_in[at]); });
+      }
+      if (!piece.is_last()) continue;
       if (of_inputs) clear_past_ends(d_in, net, group);
-      scatter(rows_in(d_first_state), d.state, group);
+      scatter(rows_in(d_first_state), own.state, group);
     }
   });
 
-  const int adders = workers > 4 ? workers : 1;  // Starting threads costs more than a few short sums.
+  const int adders = net.workers > 4 ? net.workers : 1;  // Starting threads costs more than a few short sums.
   in_parallel(adders, [&](int adder) {
     const size_t vectors = size / LANES;
     for (size_t i = vectors * adder / adders; i < vectors * (adder + 1) / adders; ++i) {
       Real total{};
-      for (const float* sum : sums) total += load(sum + i * LANES);
+      for (const Carry& carry : carries) total += load(carry.d_parameters + i * LANES);
       store(data<float>(d_parameters) + i * LANES, total);
     }
   });

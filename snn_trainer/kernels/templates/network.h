@@ -1,4 +1,4 @@
-// The arguments that both passes share, as cpu.py packs them, and how trials are dealt out to threads.
+// The arguments that both passes share, as cpu.py packs them, and how trials are dealt into shares.
 //
 // layout:      first step, threads, steps; then each layer's Description.
 // parameters:  for each layer, rows of `stride` floats: bias, constants, weights, recurrent weights.
@@ -31,6 +31,14 @@ struct Layer : Description {
 // Trials of like length, the longest first.
 struct Group {
   int size, trials[GROUP], lengths[GROUP];
+  int tiles() const { return (lengths[0] + TILE - 1) / TILE; }
+};
+
+// One tile's work on a group. A group with no tiles still has one piece, in which its results are cleared.
+struct Piece {
+  const Group* group;
+  int done;  // The group's pieces before this one.
+  bool is_last() const { return done + 1 >= group->tiles(); }
 };
 
 template <class T>
@@ -39,10 +47,11 @@ T* data(const BE::Tensor& tensor) {
 }
 
 struct Network {
-  int start, steps, trials, widest = 0;
+  int start, steps, trials, workers, widest = 0;
   ptrdiff_t state_size = 0;
   std::vector<Layer> layers;
-  std::vector<std::vector<Group>> shares;  // One for each thread.
+  std::vector<Group> groups;
+  std::vector<std::vector<Piece>> shares;  // More than there are workers, so that a quick one can do more.
   const float* parameters;
   const uint32_t* keys;
   BE::Tensor inputs;
@@ -83,16 +92,19 @@ struct Network {
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return lengths[a] > lengths[b]; });
     const int real = int(std::count_if(lengths, lengths + trials, [&](int length) { return length > start; }));
     const int size = std::clamp((real + threads - 1) / threads, 1, GROUP);
-    shares.resize(std::clamp((real + size - 1) / size, 1, threads));
+    shares.resize(std::clamp((real + size - 1) / size, 1, threads + threads / 2));
+    workers = std::min(threads, int(shares.size()));
+    groups.resize((trials + size - 1) / size);
     std::vector<int64_t> load(shares.size());
     for (int first = 0; first < trials; first += size) {
       const size_t idlest = std::min_element(load.begin(), load.end()) - load.begin();
-      Group group{std::min(size, trials - first), {}, {}};
+      Group& group = groups[first / size];
+      group.size = std::min(size, trials - first);
       for (int g = 0; g < group.size; ++g) {
         group.trials[g] = order[first + g];
         load[idlest] += group.lengths[g] = std::clamp(lengths[order[first + g]] - start, 0, steps);
       }
-      shares[idlest].push_back(group);
+      for (int done = 0; done < std::max(group.tiles(), 1); ++done) shares[idlest].push_back({&group, done});
     }
   }
 };

@@ -54,7 +54,8 @@ inline void dense_panel(Matrix out, ConstMatrix start, Left a, ConstMatrix b, in
   for (int r = 0; r < rows;) {
     const int left = rows - r;
     const Left part{a.data + r * a.row, a.row, a.term};
-    if (left >= 6 && left != 8) dense_block<6, VECTORS>(out.from(r), start.from(r), part, b, terms), r += 6;
+    if (REGISTERS >= 32 && left >= 8) dense_block<8, VECTORS>(out.from(r), start.from(r), part, b, terms), r += 8;
+    else if (left >= 6 && left != 8) dense_block<6, VECTORS>(out.from(r), start.from(r), part, b, terms), r += 6;
     else if (left >= 4) dense_block<4, VECTORS>(out.from(r), start.from(r), part, b, terms), r += 4;
     else if (left >= 2) dense_block<2, VECTORS>(out.from(r), start.from(r), part, b, terms), r += 2;
     else dense_block<1, VECTORS>(out.from(r), start.from(r), part, b, terms), r += 1;
@@ -94,6 +95,8 @@ struct EventRows {
 template <class Body>
 ST_INLINE void for_strips(int columns, Body body) {
   int left = (columns + LANES - 1) / LANES, c = 0;
+  if (REGISTERS >= 32)
+    for (; left >= 16; left -= 16, c += 16 * LANES) body(std::integral_constant<int, 16>(), c);
   for (; left >= 8; left -= 8, c += 8 * LANES) body(std::integral_constant<int, 8>(), c);
   if (left >= 4) body(std::integral_constant<int, 4>(), c), left -= 4, c += 4 * LANES;
   if (left == 3) body(std::integral_constant<int, 3>(), c);

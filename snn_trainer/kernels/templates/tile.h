@@ -61,7 +61,7 @@ class Tile {
       for (int g = 0; g < alive(t); ++g) next[g] = input.push_spikes(next[g], end[g], base + int64_t(t) * channels);
   }
 
-  void forward_layer(const Layer& layer, Buffers& own, Activity& output, Matrix counts) {
+  void forward_layer(const Layer& layer, Buffers& own, Activity& output, Matrix state, Matrix counts) {
     const size_t bytes = layer.stride * sizeof(float);
     own.input.multiply(own.current, {net_.parameters + layer.bias, 0}, net_.matrix(layer, layer.weights), layer.size);
     own.fed_back.clear();
@@ -114,10 +114,8 @@ class Tile {
 
  public:
   static constexpr int ROWS = TILE * GROUP;
-  Matrix state;  // Of the group's trials; `forward` advances it.
 
   Tile(const Network& net, Scratch& scratch, bool for_backward) : net_(net), buffers_(net.layers.size() + 1) {
-    state = {scratch.take(GROUP * net.state_size), net.state_size};
     for (size_t i = 0; i < net.layers.size(); ++i) {
       const Layer& layer = net.layers[i];
       const ptrdiff_t kept = layer.rows.states * layer.stride;
@@ -145,10 +143,11 @@ class Tile {
       for (int g = 0; g < alive(t); ++g) body(rows_[t] + g, ptrdiff_t(first_step_ + t) * net_.trials + group_->trials[g]);
   }
 
-  const Activity& forward(Matrix counts) {
+  // Advances `state`, and adds to `counts` unless it is null. Both hold the group's own trials.
+  const Activity& forward(Matrix state, Matrix counts) {
     read_inputs();
     for (size_t i = 0; i < net_.layers.size(); ++i)
-      forward_layer(net_.layers[i], buffers_[i], buffers_[i + 1].input, counts);
+      forward_layer(net_.layers[i], buffers_[i], buffers_[i + 1].input, state, counts);
     return buffers_.back().input;
   }
 
