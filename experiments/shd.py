@@ -4,17 +4,17 @@ This script has been run only on generated files of SHD's layout, never on the d
 """
 
 import argparse
-import json
-from pathlib import Path
+from typing import Any
 
 import brainpy as bp
+import common
 
 import snn_trainer as st
 
 DT = 4.0
 
 
-def main(args: argparse.Namespace) -> None:
+def main(args: argparse.Namespace) -> dict[str, Any]:
     folder = args.data or st.readers.fetch("shd")
     known, test = (
         st.readers.read_heidelberg(folder / f"shd_{part}.h5", dt=DT, pool=5, min_steps=250)
@@ -24,11 +24,11 @@ def main(args: argparse.Namespace) -> None:
     train, validation = known.split(0.2, seed=args.seed)
 
     net = st.Stack(
-        st.Spiking(train.channels, args.size, st.AdLIF(), recurrent=True),
+        st.Spiking(train.channels, args.neurons, st.AdLIF(), recurrent=True),
         st.Dropout(0.15),
-        st.Spiking(args.size, args.size, st.AdLIF(), recurrent=True),
+        st.Spiking(args.neurons, args.neurons, st.AdLIF(), recurrent=True),
         st.Dropout(0.15),
-        st.Readout(args.size, 20, tau=15 * DT),
+        st.Readout(args.neurons, 20, tau=15 * DT),
         dt=DT,
         seed=args.seed,
     )
@@ -42,19 +42,10 @@ def main(args: argparse.Namespace) -> None:
         clip_norm=1.5,
         seed=args.seed,
     )
-    trainer.fit(args.epochs, validation=validation, monitor="val_accuracy", run=args.out, overwrite=True)
-    trainer.restore_best()
-
-    metrics = {f"test_{name}": value for name, value in trainer.evaluate(test).items()}
-    (args.out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
-    print(f"Test accuracy: {metrics['test_accuracy']:.1%}")
+    return common.fit_and_test(trainer, validation, test, args, monitor="val_accuracy")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder of shd_train.h5 and shd_test.h5 (default: download)")
-    parser.add_argument("--out", type=Path, default=Path("runs/shd"))
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--epochs", type=int, default=300)
-    parser.add_argument("--size", type=int, default=360, help="neurons in each of the two layers")
-    main(parser.parse_args())
+    parser = common.flags("shd", __doc__, epochs=300, data="shd_train.h5 and shd_test.h5")
+    parser.add_argument("--neurons", type=int, default=360, help="in each of the two layers")
+    common.run(main, parser)

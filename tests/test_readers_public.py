@@ -63,15 +63,18 @@ def test_the_command_takes_heidelberg_files(tmp_path, capsys):
 
 def run_experiment(name, monkeypatch, out, *flags):
     monkeypatch.setattr(sys, "argv", [name, "--out", str(out), *map(str, flags)])
-    runpy.run_path(str(Path(__file__).parents[1] / "experiments" / name), run_name="__main__")
+    monkeypatch.syspath_prepend(folder := Path(__file__).parents[1] / "experiments")
+    runpy.run_path(str(folder / name), run_name="__main__")
     return json.loads((out / "metrics.json").read_text())
 
 
 def test_the_shd_recipe_learns_a_generated_file(tmp_path, monkeypatch):
     write_like_shd(tmp_path / "shd_train.h5", 40)
     write_like_shd(tmp_path / "shd_test.h5", 20, seed=1)
-    metrics = run_experiment("shd.py", monkeypatch, tmp_path / "run", "--data", tmp_path, "--epochs", 8, "--size", 32)
-    assert metrics["test_accuracy"] >= 0.9
+    words = ["shd.py", monkeypatch, tmp_path / "run", "--data", tmp_path, "--epochs", 8, "--neurons", 32]
+    assert run_experiment(*words)["test_accuracy"] >= 0.9
+    with pytest.raises(SystemExit, match="2"):  # The folder holds a run now.
+        run_experiment(*words)
 
 
 def test_the_scale_experiment_trains_from_a_file(tmp_path, monkeypatch):
