@@ -112,6 +112,13 @@ def test_optax_and_brainpy_agree(x64):
     assert losses[0][-1] < 0.9 * losses[0][0]
 
 
+def test_a_float64_schedule_updates_float32_weights():
+    with jax.enable_x64():
+        opt = bp.optim.SGD(lr=bp.optim.PiecewiseConstantLR([5], np.array([0.5, 0.1])))
+        ours, plain = (toys.gradient(st.Trainer(toys.Linear(), o, TRIALS))[1] for o in (opt, toys.sgd(0.5)))
+    toys.assert_same(ours, plain, 1e-6)
+
+
 def test_an_optimiser_that_has_its_variables_already_is_taken():
     net = toys.Linear()
     assert Slope(net, bp.optim.Adam(lr=0.1, train_vars=net.train_vars())).step() == pytest.approx(0.1, abs=1e-5)

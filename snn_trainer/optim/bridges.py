@@ -1,6 +1,7 @@
 """optax optimisers and schedules, dressed as BrainPy's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import brainpy as bp
@@ -64,3 +65,25 @@ class OptaxOptimizer(bp.optim.Optimizer):
 
     def _values(self) -> dict[str, jax.Array]:
         return {name: variable.value for name, variable in self.vars_to_train.items()}
+
+
+class _Cast:
+    def __init__(self, schedule: Any, dtype: Any) -> None:
+        self._schedule, self._dtype = schedule, dtype
+
+    def __call__(self, *step: Any) -> jax.Array:
+        return jnp.asarray(bm.as_jax(self._schedule(*step)), self._dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._schedule, name)
+
+
+@contextmanager
+def rate_as(opt: Any, dtype: Any) -> Iterator[None]:
+    """Under x64 some of BrainPy's schedulers give a float64 rate, with which it cannot update float32 weights."""
+    schedule = opt.lr
+    opt.lr = _Cast(schedule, dtype)
+    try:
+        yield
+    finally:
+        opt.lr = schedule

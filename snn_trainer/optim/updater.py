@@ -13,7 +13,7 @@ import optax
 
 from ..errors import InputError, positive
 from ..networks import Driver, paths
-from .bridges import OptaxOptimizer
+from .bridges import OptaxOptimizer, rate_as
 
 
 class Outcome(NamedTuple):
@@ -93,7 +93,8 @@ class Updater:
         grads = {path: jnp.zeros_like(grad) if scales.get(path) == 0 else grad for path, grad in grads.items()}
         norm, lr = _global_norm(list(grads.values())), jnp.asarray(bm.as_jax(self.opt.lr()))
         shrink = 1.0 if clip_norm is None else jnp.minimum(1.0, clip_norm / norm)
-        self.opt.update({key: grads[path] * shrink for path, key in self._keys.items()})
+        with rate_as(self.opt, min((grad.dtype for grad in grads.values()), key=lambda dtype: dtype.itemsize)):
+            self.opt.update({key: grads[path] * shrink for path, key in self._keys.items()})
         for path, scale in scales.items():
             self.trained[path].value = entry[path] + scale * (self.trained[path].value - entry[path])
         self._driver.constrain()
