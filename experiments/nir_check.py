@@ -34,11 +34,13 @@ def train_and_compare(args: argparse.Namespace) -> None:
     print(f"Imported again: {int((spikes != again).sum())} of {int(spikes.sum())} spikes differ")
 
     np.save(args.out / "inputs.npy", inputs)
-    subprocess.run([args.norse_python, __file__, "--replay", "--out", args.out], check=True)
     steps = np.arange(len(inputs))[:, None]
     window = ((steps >= test.onsets) & (steps < test.lengths))[..., None]
-    ours, theirs = ((x * window).sum(0).argmax(1) for x in (trainer.predict(test), np.load(args.out / "norse.npy")))
-    print(f"Norse predicts the same class on {(ours == theirs).sum()} of {len(ours)} trials")
+    for for_euler in (False, True):
+        st.to_nir(net, args.out / "net.nir", for_euler=for_euler)
+        subprocess.run([args.norse_python, __file__, "--replay", "--out", args.out], check=True)
+        ours, theirs = ((x * window).sum(0).argmax(1) for x in (trainer.predict(test), np.load(args.out / "norse.npy")))
+        print(f"With {for_euler=}, Norse predicts the same class on {(ours == theirs).sum()} of {len(ours)} trials")
 
 
 def replay_in_norse(folder: Path) -> None:

@@ -145,6 +145,17 @@ def test_export_is_in_seconds_and_free_of_dt(dt, tmp_path):
     assert graph.metadata == {"method": "exponential", "reset": "zero"}
 
 
+@pytest.mark.parametrize("cell", [st.LIF(), st.CubaLIF()], ids=["lif", "cuba"])
+def test_an_export_for_euler_gives_the_same_spikes_under_eulers_method(cell, rng):
+    net = st.Stack(st.Spiking(8, 8, cell, weights=np.eye(8)), dt=2.0, backend="loop")
+    currents = rng.uniform(0, 4, (500, 8)).astype(np.float32)
+    plain, adjusted = (
+        simulate(st.to_nir(net, for_euler=for_euler).nodes["neurons0"], currents, 2.0) for for_euler in (False, True)
+    )
+    assert np.array_equal(net.run(currents[:, None])[:, 0], adjusted) and not np.array_equal(plain, adjusted)
+    assert np.array_equal(run(st.to_nir(net, for_euler=True), currents, 2.0), adjusted)
+
+
 def test_layers_keep_their_own_resets_masks_and_gains(rng, tmp_path):
     first = st.Spiking(3, 9, st.CubaLIF(reset="subtract"), recurrent=True, self_connections=False)
     second = st.Spiking(9, 4, st.LIF(threshold=0.3), mask=rng.random((9, 4)) < 0.7, bias=np.full(4, 0.45))

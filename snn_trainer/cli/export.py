@@ -10,6 +10,9 @@ from ..errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder whose cells are LIF or CubaLIF")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.nir")
+    parser.add_argument(
+        "--for-euler", action="store_true", help="adjust time constants for tools that take Euler steps of the run's dt"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -18,5 +21,5 @@ def run(args: argparse.Namespace) -> None:
 
     from .. import load_network, to_nir
 
-    to_nir(load_network(args.run), args.out)
+    to_nir(load_network(args.run), args.out, for_euler=args.for_euler)
     print(f"Wrote {args.out}", file=sys.stderr)

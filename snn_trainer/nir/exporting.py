@@ -19,12 +19,15 @@ _OUR_NAMES = {"v_threshold": "threshold", "tau_mem": "tau"}
 _IMPLIED = {"r": 1.0, "w_in": 1.0, "v_leak": 0.0, "v_reset": 0.0}
 
 
-def to_nir(net: Stack, path: str | os.PathLike[str] | None = None) -> Any:
+def to_nir(net: Stack, path: str | os.PathLike[str] | None = None, *, for_euler: bool = False) -> Any:
     """The network as a ``nir.NIRGraph``, which is also written to ``path`` if that is given.
 
     Time constants are in seconds and nothing depends on ``dt``. NIR has no field for the integrator or the kind of
     reset, so they go into the metadata, where ``from_nir`` finds them. Dropout and noise act only in training, and are
     left out.
+
+    ``for_euler`` lengthens the time constants so that a tool that steps by Euler's method at ``net.dt``, as Norse and
+    snnTorch do, gets exactly the decays that were trained. Such a file suits that ``dt`` alone.
     """
     nir = require("nir", "nir")
     if not isinstance(net, Stack):
@@ -45,8 +48,12 @@ def to_nir(net: Stack, path: str | os.PathLike[str] | None = None) -> Any:
         if type(layer.cell) is NirOutput:
             continue
         kind, values = _neurons(index, layer)
+        method, step = getattr(layer.cell, "method", "exponential"), net.dt / MS
+        if for_euler and method != "euler":
+            method = "euler"
+            values |= {name: -step / np.expm1(-step / values[name]) for name in TIME_CONSTANTS if name in values}
         before = append(f"neurons{index}", getattr(nir, kind)(**values))
-        settings[before] = {"method": getattr(layer.cell, "method", "exponential")}
+        settings[before] = {"method": method}
         if "v_threshold" in values:
             settings[before]["reset"] = vars(layer.cell)["reset"]
         if layer.V is not None:  # Before the onward edge: nirtorch takes the node that it visits last as the output.
