@@ -14,7 +14,7 @@ def _trainer(work: Workload, backend: str, trials: int, remat: int | None = None
     inputs, targets, onsets = work.data(trials)
     cell = st.LIF(tau=TAU, reset="subtract")
     # Random weights cancel, and no gain would make half of all steps fire. A bias does.
-    bias = {"bias": np.full(work.sizes[1], 5.0)} if work.firing >= 0.5 else {}
+    bias = {"bias": np.full(work.sizes[1], 5.8)} if work.firing >= 0.5 else {}
     pairs = zip(work.sizes[:-2], work.sizes[1:-1], strict=True)
     layers = [st.Spiking(a, b, cell, recurrent=work.recurrent, **bias) for a, b in pairs]  # type: ignore[arg-type]
     readout = st.Readout(*work.sizes[-2:], tau=READOUT_TAU)

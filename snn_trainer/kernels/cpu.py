@@ -28,7 +28,7 @@ _SIGNATURES = {"forward": ["arg"] * 6 + ["ret"] * 4, "backward": ["arg"] * 9 + [
 def compiler_flags() -> list[str]:
     native = "-mcpu=native" if platform.machine().lower() in ("arm64", "aarch64") else "-march=native"
     # Contraction is off so that the backward pass, which replays the cell, rounds as the forward pass did.
-    return ["-O2", native, "-ffp-contract=off", "-fno-math-errno", "-pthread"]
+    return ["-O3", native, "-ffp-contract=off", "-fno-math-errno", "-pthread"]
 
 
 def source(cells: Sequence[str]) -> str:

@@ -76,19 +76,21 @@ class Activity {
   void clear() { rows_ = listed_ = 0; }
   const float* row(int r) const { return values_[r]; }
 
-  // Write the row that `next` points to, then `push` it.
-  float* next(int ahead = 0) const { return values_[rows_ + ahead]; }
-  void push() {
-    const float* values = next();
-    int count = starts_[rows_];
-    for (int word = 0; word < words_; ++word, values += 64) {
-      uint64_t bits = 0;
-      ST_UNROLL for (int i = 0; i < 64; i += LANES) bits |= nonzero(load(values + i)) << i;
-      if (const int left = width_ - 64 * word; left < 64) bits &= (uint64_t(1) << left) - 1;
-      bits_[rows_ * words_ + word] = bits;
-      count += __builtin_popcountll(bits);
-    }
-    starts_[++rows_] = count;
+  // Write rows to `next`, then `push` them.
+  Matrix next() const { return values_.from(rows_); }
+  void push(int rows) {
+    const int words = words_, end = rows_ + rows;
+    const uint64_t in_last_word = ~uint64_t(0) >> (64 * words - width_);
+    const ConstMatrix values = values_;
+    uint64_t* to = bits_ + rows_ * words;
+    for (int r = rows_, count = starts_[r]; r < end; starts_[++r] = count)
+      for (int word = 0; word < words; ++word) {
+        uint64_t bits = 0;
+        ST_UNROLL for (int i = 0; i < 64; i += LANES) bits |= nonzero(load(values[r] + 64 * word + i)) << i;
+        if (word == words - 1) bits &= in_last_word;
+        count += __builtin_popcountll(*to++ = bits);
+      }
+    rows_ = end;
   }
 
   // Push one step of a spike list, whose positions for that step begin at `base`. Returns the next step's first.

@@ -117,7 +117,8 @@ static void backward(const BE::Tensor layout, const BE::Tensor parameters, const
         tile.move_to(group, int(index));
         tile.forward(state, {nullptr, 0});
         tile.for_rows([&](int row, ptrdiff_t at) { std::copy_n(d_out[at], d_out.stride, sent[row]); });
-        tile.backward({own.d_parameters, own.state, own.counts, sent, zeros, weights.data(), feedback.data()}, of_inputs);
+        const Gradients d{own.d_parameters, own.state, own.counts, sent, zeros, weights.data(), feedback.data()};
+        tile.backward(d, of_inputs);
         if (of_inputs) tile.for_rows([&](int row, ptrdiff_t at) { std::copy_n(sent[row], d_in.stride, d_in[at]); });
       }
       if (!piece.is_last()) continue;

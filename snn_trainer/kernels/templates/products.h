@@ -95,8 +95,6 @@ struct EventRows {
 template <class Body>
 ST_INLINE void for_strips(int columns, Body body) {
   int left = (columns + LANES - 1) / LANES, c = 0;
-  if (REGISTERS >= 32)
-    for (; left >= 16; left -= 16, c += 16 * LANES) body(std::integral_constant<int, 16>(), c);
   for (; left >= 8; left -= 8, c += 8 * LANES) body(std::integral_constant<int, 8>(), c);
   if (left >= 4) body(std::integral_constant<int, 4>(), c), left -= 4, c += 4 * LANES;
   if (left == 3) body(std::integral_constant<int, 3>(), c);

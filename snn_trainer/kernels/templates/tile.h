@@ -31,17 +31,24 @@ class Tile {
     return {net_.keys[group_->trials[g]], uint32_t(net_.start + first_step_ + t), uint32_t(2 * layer.position + noise)};
   }
   int alive(int t) const { return rows_[t + 1] - rows_[t]; }
+  Neurons neurons(const Layer& layer, int t) const {
+    return {layer.size, alive(t), layer.stride, net_.parameters + layer.constants};
+  }
+  void drop_out(Matrix values, const Layer& layer, int t) const {
+    if (!layer.dropout) return;
+    for (int g = 0; g < alive(t); ++g) drop(values[g], layer.size, layer.dropout, draws(layer, t, g, false));
+  }
 
   template <class T>
   void read_dense_inputs(Activity& input, int channels) {
     for_rows([&](int, ptrdiff_t at) {
       const T* __restrict from = data<T>(net_.inputs) + at * channels;
-      float* __restrict to = input.next();
+      float* __restrict to = input.next().data;
       int c = 0;
       for (; c + 16 <= channels; c += 16)
         for (int i = 0; i < 16; ++i) to[c + i] = from[c + i];
       for (; c < channels; ++c) to[c] = from[c];
-      input.push();
+      input.push(1);
     });
   }
 
@@ -62,29 +69,27 @@ class Tile {
   }
 
   void forward_layer(const Layer& layer, Buffers& own, Activity& output, Matrix state, Matrix counts) {
-    const size_t bytes = layer.stride * sizeof(float);
     own.input.multiply(own.current, {net_.parameters + layer.bias, 0}, net_.matrix(layer, layer.weights), layer.size);
     own.fed_back.clear();
     output.clear();
     for (int t = 0; t < steps_; ++t) {
       const Matrix current = own.current.from(rows_[t]);
+      const Matrix last_output = state.from(0, int(layer.last_output));
+      Matrix echo{};
       if (layer.recurrent) {
-        for (int g = 0; g < alive(t); ++g) {
-          if (t == 0) std::memcpy(own.fed_back.next(), state[g] + layer.last_output, bytes);
-          own.fed_back.push();
-        }
+        if (t == 0)
+          for (int g = 0; g < alive(t); ++g) std::copy_n(last_output[g], layer.stride, own.fed_back.next()[g]);
+        own.fed_back.push(alive(t));
         own.fed_back.multiply(current, current, net_.matrix(layer, layer.feedback), layer.size, rows_[t]);
+        echo = t + 1 < steps_ ? own.fed_back.next() : last_output;
       }
-      for (int g = 0; g < alive(t); ++g) {
-        if (layer.noise) add_noise(current[g], layer.size, layer.noise, draws(layer, t, g, true));
-        const bool goes_on = t + 1 < steps_ && g < alive(t + 1);
-        float* echo = !layer.recurrent ? nullptr : goes_on ? own.fed_back.next(g) : state[g] + layer.last_output;
-        layer.rows.forward(layer.size, layer.stride, net_.parameters + layer.constants, current[g],
-                           state[g] + layer.state, output.next(), own.before.data ? own.before[rows_[t] + g] : nullptr,
-                           echo, counts.data ? counts[g] + layer.count : nullptr);
-        if (layer.dropout) drop(output.next(), layer.size, layer.dropout, draws(layer, t, g, false));
-        output.push();
-      }
+      if (layer.noise)
+        for (int g = 0; g < alive(t); ++g) add_noise(current[g], layer.size, layer.noise, draws(layer, t, g, true));
+      layer.rows.forward(neurons(layer, t), current, state.from(0, int(layer.state)), output.next(),
+                         own.before.data ? own.before.from(rows_[t]) : Matrix{}, echo,
+                         counts.data ? counts.from(0, int(layer.count)) : Matrix{});
+      drop_out(output.next(), layer, t);
+      output.push(alive(t));
     }
   }
 
@@ -93,13 +98,12 @@ class Tile {
     Buffers& own = buffers_[index];
     const ConstMatrix zeros{d.zeros, 0};
     for (int t = steps_ - 1; t >= 0; --t) {
-      for (int g = 0, row = rows_[t]; g < alive(t); ++g, ++row) {
-        if (layer.dropout) drop(d.sent[row], layer.size, layer.dropout, draws(layer, t, g, false));
-        layer.rows.backward(layer.size, layer.stride, net_.parameters + layer.constants, own.current[row],
-                            own.before[row], d.sent[row], d.counts[g] + layer.count,
-                            layer.recurrent ? d.state[g] + layer.last_output : d.zeros, d.state[g] + layer.state,
-                            d.parameters + layer.bias);
-      }
+      const int row = rows_[t];
+      drop_out(d.sent.from(row), layer, t);
+      layer.rows.backward(neurons(layer, t), own.current.from(row), own.before.from(row), d.sent.from(row),
+                          d.counts.from(0, int(layer.count)),
+                          layer.recurrent ? ConstMatrix(d.state.from(0, int(layer.last_output))) : zeros,
+                          d.state.from(0, int(layer.state)), d.parameters + layer.bias);
       if (layer.recurrent)
         dense_product(d.state.from(0, int(layer.last_output)), zeros, {own.current[rows_[t]], layer.stride, 1},
                       d.feedback[index], alive(t), layer.size, layer.size);
