@@ -1,5 +1,6 @@
 """One ``fit``'s dealings with its run folder. Among joined processes, only the first touches it."""
 
+import gc
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -91,6 +92,7 @@ class Keeper:
             if not (self._own.path / "metrics.json").exists():
                 self._own.write_json("metrics.json", now.scores())
             plots.loss(self._own.path, path=self._own.path / "loss.png")
+            gc.collect()  # A figure is a cycle of some 5 MB, and a loop of fits would pile them up.
         except (OSError, InputError) as error:
             warn(f"The checkpoint is saved, but not metrics.json or loss.png: {error}")
 
