@@ -51,6 +51,9 @@ class Updater:
             # A plain number would be frozen into the compiled step, and set_value silently ignored.
             opt.lr.lr = bm.Variable(jnp.asarray(float(opt.lr.lr)))
         self.state = self._named_state()
+        for variable in (*driver.variables.values(), *self.state.values()):
+            if getattr(variable.value, "weak_type", False):  # The first update would end that, and so cost a compile.
+                variable.value = jax.device_put(np.asarray(variable.value))
         self._first_lr = float(f"{float(opt.lr.lr.value):.7g}")
 
     def _named_state(self) -> dict[str, Any]:
