@@ -51,8 +51,10 @@ class Updater:
             # A plain number would be frozen into the compiled step, and set_value silently ignored.
             opt.lr.lr = bm.Variable(jnp.asarray(float(opt.lr.lr)))
         self.state = self._named_state()
-        for variable in (*driver.variables.values(), *self.state.values()):
-            if getattr(variable.value, "weak_type", False):  # The first update would end that, and so cost a compile.
+        # The first update would end a weak type in the network or the moments, and so cost a second compile.
+        # The rate and the counters stay weak: they are set from Python numbers, and must not widen what they scale.
+        for variable in (*driver.variables.values(), *opt.implicit_vars.values()):
+            if getattr(variable.value, "weak_type", False):
                 variable.value = jax.device_put(np.asarray(variable.value))
         self._first_lr = float(f"{float(opt.lr.lr.value):.7g}")
 
