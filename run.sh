@@ -14,7 +14,23 @@ case $task in
 esac
 shift
 
-[ -x "$venv/bin/python" ] || "${PYTHON:-python3}" -m venv "$venv"
+require_recent() {  # INTERPRETER ADVICE
+  if ! "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    echo "snn_trainer needs Python 3.11 or later, but $1 is $("$1" --version 2>&1 | grep ^Python || echo missing). $2" >&2
+    exit 1
+  fi
+}
+
+if [ -x "$venv/bin/python" ]; then
+  require_recent "$venv/bin/python" "Delete $venv, and it is made again."
+else
+  python=${PYTHON:-python3}
+  require_recent "$python" "Name another: PYTHON=python3.12 $0 $task"
+  # A half-made environment would pass for a whole one on the next run. A folder that was there already is not ours.
+  [ -e "$venv" ] || trap 'rm -rf "$venv"' EXIT
+  "$python" -m venv "$venv"
+  trap - EXIT
+fi
 if ! cmp -s "$root/setup.cfg" "$venv/installed-for-$task"; then
   "$venv/bin/python" -m pip install --editable "$target"
   cp "$root/setup.cfg" "$venv/installed-for-$task"
