@@ -1,5 +1,6 @@
 """From a Stack to a NIR graph."""
 
+import io
 import os
 from typing import Any
 
@@ -71,8 +72,11 @@ def to_nir(net: Stack, path: str | os.PathLike[str] | None = None, *, for_euler:
         )
     graph = nir.NIRGraph(nodes, edges, metadata=common)
     if path is not None:
+        # In memory first: HDF5 crashes the process when a write to disk fails.
+        contents = io.BytesIO()
+        nir.write(contents, graph)
         with atomic(path) as scratch:
-            nir.write(scratch, graph)
+            scratch.write_bytes(contents.getvalue())
     return graph
 
 
