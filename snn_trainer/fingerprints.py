@@ -1,0 +1,100 @@
+"""Noticing that compiled code is out of date.
+
+Compiling freezes every plain Python value that a function reads, and JAX would go on using the old ones without a
+word. A fingerprint compares equal for as long as compiling again would give the same program.
+"""
+
+import zlib
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import brainstate
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+_DEPTH = 3
+
+
+def of_trace(function: Callable[..., Any], *args: Any) -> Hashable:
+    """Trace ``function`` afresh, and sum up its operations, its constants and which variables it touches.
+
+    It sees whatever the function reads, from wherever, for about 0.1 ms an operation. ``args`` are trees of arrays.
+    """
+    jaxpr, states = brainstate.transform.make_jaxpr(lambda *values: function(*values))(*args)
+    return of_jaxpr(jaxpr), tuple(map(id, states))
+
+
+def of_jaxpr(closed: ClosedJaxpr | Jaxpr) -> Hashable:
+    """The same, for a function that has been traced already."""
+    jaxpr = closed.jaxpr if isinstance(closed, ClosedJaxpr) else closed
+    numbers: dict[Any, int] = {}
+
+    def name(atom: Any) -> Hashable:
+        if isinstance(atom, Literal):
+            return _contents(atom.val)
+        return numbers.setdefault(atom, len(numbers)), atom.aval
+
+    return (
+        tuple(map(_contents, getattr(closed, "consts", ()))),
+        tuple(map(name, [*jaxpr.constvars, *jaxpr.invars])),
+        tuple(
+            (step.primitive, _parameter(tuple(step.params.values())), *map(name, [*step.invars, *step.outvars]))
+            for step in jaxpr.eqns
+        ),
+        tuple(map(name, jaxpr.outvars)),
+    )
+
+
+def of_attributes(holder: object, depth: int = _DEPTH) -> Any:
+    """The public attributes of an object that only a library's code reads, which is quicker than tracing that code.
+
+    Numbers, arrays and containers count by their contents; variables, layers and functions by their identity.
+    """
+    return {name: of_value(value, depth) for name, value in vars(holder).items() if not name.startswith("_")}
+
+
+def of_value(value: Any, depth: int = _DEPTH) -> Any:
+    """One such attribute."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return repr(value)  # NaN equals itself, and 1 is not 1.0.
+    if isinstance(value, np.ndarray | np.generic):
+        return _contents(value)
+    if depth and isinstance(value, dict):
+        return {key: of_value(item, depth - 1) for key, item in value.items()}
+    if depth and isinstance(value, list | tuple):
+        return [of_value(item, depth - 1) for item in value]
+    is_opaque = isinstance(value, brainstate.State | jax.Array | type) or hasattr(value, "nodes")
+    if depth and not is_opaque and hasattr(value, "__dict__"):
+        return _Identity(value), of_attributes(value, depth - 1)
+    return _Identity(value)
+
+
+class _Identity:
+    """Equal only for the very same object, which it keeps alive so that its id is not used again."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+
+def _parameter(value: Any) -> Hashable:
+    if isinstance(value, ClosedJaxpr | Jaxpr):
+        return of_jaxpr(value)
+    if isinstance(value, tuple | list):
+        return tuple(map(_parameter, value))
+    if isinstance(value, np.ndarray):
+        return _contents(value)
+    if value is None or isinstance(value, int | float | str | np.dtype):
+        return repr(value)
+    return type(value)  # Callbacks and derivative rules are new objects in every trace.
+
+
+def _contents(array: Any) -> Hashable:
+    if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    array = np.asarray(array)
+    data = array.tobytes()
+    return array.dtype, array.shape, data if len(data) <= 16 else zlib.crc32(data)
