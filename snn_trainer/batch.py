@@ -77,6 +77,16 @@ class Batch:
         return replace(self, _inputs=inputs)
 
 
+def stored_inputs(batch: Batch) -> Any:
+    """The inputs in the form they were gathered in: a ``SpikeList``, or (T, B, F) of uint8 or float."""
+    return batch._inputs
+
+
+def targets_per_step(batch: Batch) -> bool:
+    """Whether the targets start with (T, B)."""
+    return batch._per_step
+
+
 def as_floats(inputs: Any) -> jax.Array:
     """Inputs in any stored form as a float (T, B, F) array."""
     if isinstance(inputs, SpikeList):

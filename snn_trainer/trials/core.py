@@ -294,6 +294,16 @@ class Trials:
         return self._data.layout(cut, self._rows, self.steps)
 
 
+def contents_of(trials: Trials) -> tuple[Contents, np.ndarray]:
+    """What ``trials`` was chosen from, and which of its rows."""
+    return trials._data, trials._rows
+
+
+def from_contents(data: Contents) -> Trials:
+    """All the trials of checked contents."""
+    return Trials._of(data)
+
+
 def _frozen(array: np.ndarray) -> np.ndarray:
     """Writing to a copy would change nothing, so it raises instead."""
     array.flags.writeable = False
