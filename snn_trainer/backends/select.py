@@ -1,0 +1,46 @@
+"""Choosing a back end."""
+
+from typing import NamedTuple
+
+import jax
+
+from ..errors import InputError, warn
+from . import loop, staged
+from .circuit import Circuit, Runner, UnavailableError
+
+BACKENDS = ("auto", "native", "loop")
+_explained: set[str] = set()
+
+
+class Backend(NamedTuple):
+    name: str
+    run: Runner
+    takes_spike_lists: bool = False
+
+
+def select(requested: str, circuit: Circuit) -> Backend:
+    """The back end for a circuit, whose arrays may be mere shapes. Its kernels are compiled here if need be."""
+    if requested != "loop":
+        try:
+            return _native(requested, circuit)
+        except UnavailableError as error:
+            fall_back(requested, str(error))
+    return Backend("loop", loop.run if jax.default_backend() == "cpu" else staged.run)
+
+
+def fall_back(requested: str, cause: str) -> None:
+    """Raise where "native" was asked for. Otherwise say, once for each cause, that "loop" is taken."""
+    reason = f"The native back end is not available: {cause}."
+    if requested == "native":
+        raise InputError(f'{reason} backend="loop" runs everywhere.')
+    if reason not in _explained:
+        _explained.add(reason)
+        warn(f'{reason} Using backend="loop", which gives the same results more slowly.')
+
+
+def _native(requested: str, circuit: Circuit) -> Backend:
+    if circuit.dtype != "float32":
+        raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
+    if jax.default_backend() == "cpu":
+        return Backend("native", staged.run)
+    raise UnavailableError(f"it has no kernels for {jax.default_backend()}")

@@ -1,0 +1,80 @@
+"""A circuit run stage by stage, as suits an accelerator: what enters a stage is worked out for all steps at once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ..batch import as_floats
+from . import loop
+from .circuit import INPUT, Block, Circuit, Port, Span, State, Trace
+from .draws import Moment
+from .loop import Signals
+from .plan import plan, sent_by
+
+Drives = tuple[tuple[jax.Array, ...], ...]
+"""For each block of a stage and each of its ports, the (steps, B, width) sum of all that comes from outside."""
+
+TimeLoop = Callable[[tuple[Block, ...], Drives, State, Span], tuple[State, Signals]]
+"""Runs one stage, whose ports hold only the terms that read its own signals, and whose state only its own lines.
+Returns the last state and every signal that the stage sends, which may hold anything past a trial's length."""
+
+_UNROLL = 8  # Every iteration costs a launch.
+
+
+def scan(blocks: tuple[Block, ...], drives: Drives, state: State, span: Span) -> tuple[State, Signals]:
+    """The time loop that serves any stage."""
+
+    def body(state: State, time: jax.Array, drives: Drives) -> tuple[State, Signals]:
+        driven = [
+            replace(block, ports=tuple(Port(port.terms, drive) for port, drive in zip(block.ports, own, strict=True)))
+            for block, own in zip(blocks, drives, strict=True)
+        ]
+        return loop.step(driven, state, {}, Moment(time, span.keys), dtype)
+
+    dtype = jnp.result_type(jnp.float32, *jax.tree.leaves((drives, state)))
+    unroll = 1 if jax.default_backend() == "cpu" else _UNROLL
+    return loop.for_loop(body, state, (span.moment().times, drives), unroll)
+
+
+def run(circuit: Circuit, inputs: Any, state: State, span: Span, time_loop: TimeLoop = scan) -> Trace:
+    alive = span.alive()
+    signals = {INPUT: jnp.where(alive, as_floats(inputs), 0).astype(circuit.dtype)}
+    states = list(state.blocks)
+    for stage in plan(circuit):
+        own = sent_by(circuit, stage)
+        blocks = [circuit.blocks[index] for index in stage]
+        drives = tuple(_drives(_keeping(block, own, False), signals, state.lines, span) for block in blocks)
+        inner = tuple(_keeping(block, own, True) for block in blocks)
+        fed_back = replace(circuit, blocks=inner).depths()
+        lines = {name: state.lines[name][:depth] for name, depth in fed_back.items()}
+        first = State(tuple(states[index] for index in stage), lines)
+        last, sent = time_loop(inner, drives, first, span)
+        signals |= {name: jnp.where(alive, values, 0) for name, values in sent.items()}
+        for index, values in zip(stage, last.blocks, strict=True):
+            states[index] = values
+    lines = {name: jnp.concatenate([signals[name][::-1], line])[: len(line)] for name, line in state.lines.items()}
+    counts = {name: signals[name].sum(0) for name in circuit.counted}
+    return Trace.of(circuit, signals, counts, State(tuple(states), lines))
+
+
+def _keeping(block: Block, own: list[str], inside: bool) -> Block:
+    """The block with only the terms that read the stage's ``own`` signals, or with only the others and the biases."""
+    ports = tuple(
+        Port(tuple(term for term in port.terms if (term.source in own) == inside), None if inside else port.bias)
+        for port in block.ports
+    )
+    return replace(block, ports=ports)
+
+
+def _drives(block: Block, signals: Signals, lines: Mapping[str, jax.Array], span: Span) -> tuple[jax.Array, ...]:
+    def past(source: str, ago: int) -> jax.Array:
+        if ago == 0:
+            return signals[source]
+        return jnp.concatenate([lines[source][:ago][::-1], signals[source]])[: span.steps]
+
+    shape = (span.steps, len(span.lengths), block.width)
+    values = loop.port_values(block, past, span.moment())
+    return tuple(jnp.broadcast_to(jnp.asarray(value, signals[INPUT].dtype), shape) for value in values)
