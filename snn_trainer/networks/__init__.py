@@ -8,13 +8,16 @@ import brainstate
 from ..errors import InputError
 from ..layers import Stack
 from .driver import Driver, StackDriver
+from .mode import Activity, Mode
 from .modules import ModuleDriver
 from .stepped import BrainPyDriver
 
-__all__ = ["Driver", "StackDriver", "driver_for"]
+__all__ = ["Activity", "Driver", "Mode", "StackDriver", "driver_for"]
 
 
-def driver_for(net: Any) -> Driver:
+def driver_for(net: Any, backend: str | None = None, substeps: int = 1, signs: Any = None, masks: Any = None) -> Driver:
+    if backend is not None and isinstance(net, Stack):
+        net.backend = backend
     # A subclass of Stack that rewrites the step must be run through that step.
     if isinstance(net, Stack) and type(net).update is Stack.update:
         return StackDriver(net)

@@ -2,17 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import brainpy.math as bm
 import jax
 
+from .. import fingerprints
+from ..backends.circuit import Circuit
 from ..batch import Batch
 from ..errors import InputError
-from ..layers import Spiking, Stack
+from ..layers import Spiking, Stack, calibration, context, description
 from ..layers.base import CellLayer
 from . import paths
+from .mode import Activity, Mode
+
+__all__ = ["Activity", "Driver", "Mode"]
 
 
 class Driver(ABC):
@@ -76,16 +83,58 @@ class Driver(ABC):
     def _own_dt(self) -> float | None: ...
 
     @abstractmethod
-    def run(self, batch: Batch) -> jax.Array:
-        """The outputs from rest, zero past each length. Leaves the spike counts in the current ``Pass``."""
+    def run(self, batch: Batch, mode: Any = None) -> Any:
+        """The ``Activity`` of a batch, from rest."""
 
-    @abstractmethod
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of neurons in each population that can be lesioned."""
+        raise NotImplementedError
+
+    @contextmanager
+    def observing(self, mode: Mode) -> Iterator[list[Activity]]:
+        """Within this, ``net.run(xs, lengths)`` runs in ``mode``, and adds its Activity to the list."""
+        yield []
+
+    def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
+        """Scale weights until each population fires on ``share`` of the steps. Unasked, only a fresh network is."""
+        raise NotImplementedError
+
+    def wants_calibration(self) -> bool:
+        """Whether ``calibrate`` would change anything unasked."""
+        return False
+
+    def settle(self) -> None:  # noqa: B027
+        """The weights were loaded or trained, so they are no longer calibrated unasked."""
+
+    def unsettle(self) -> None:  # noqa: B027
+        """The variables are back at their first values."""
+
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """(low, high) of each trained variable that is bounded on both sides, by path."""
+        return {}
+
+    def circuit(self, mode: Mode) -> Circuit:
+        """The network as a back end sees it, with its present weights."""
+        raise InputError(f"A {type(self.net).__name__} has no circuit.")
+
+    def stream(self, mode: Mode | None = None) -> Any:
+        """A callable from one step's (B, F) inputs to its (B, K) outputs, with a ``reset()``."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """The network, for a run's config.json."""
+        return {"class": type(self.net).__name__, "dt": self.dt}
+
+    def fingerprint(self, deep: bool = False) -> Any:
+        """Equal for as long as ``run`` and ``constrain`` would compile the same. ``deep`` traces the user's code."""
+        return self.dt, [fingerprints.of_attributes(node) for node in self.nodes.values()]
+
     def rasters(self, batch: Batch) -> list[jax.Array]:
-        """Each spiking layer's (T, B, H) spikes."""
+        raise NotImplementedError
 
-    @abstractmethod
     def traces(self, batch: Batch) -> list[tuple[jax.Array, jax.Array | None]]:
-        """Each spiking layer's spikes and, if it has any, voltages."""
+        raise NotImplementedError
 
     def _survey(self) -> dict[str, Any]:
         """Find a BrainPy network's nodes, and return all its variables."""
@@ -113,8 +162,56 @@ class StackDriver(Driver):
     def _own_dt(self) -> float:
         return self.net.dt
 
-    def run(self, batch: Batch) -> jax.Array:
-        return self.net.run(batch._inputs, batch.lengths)
+    def run(self, batch: Batch, mode: Any = None) -> Any:
+        if mode is None:
+            return self.net.run(batch._inputs, batch.lengths)
+        with self.observing(mode) as seen:
+            self.net.run(batch._inputs, batch.lengths)
+        spikes = voltages = {}
+        if mode.voltages:
+            spikes, voltages = (dict(zip(self.spiking, x, strict=True)) for x in zip(*self.traces(batch), strict=True))
+        elif mode.record:
+            with self.observing(mode):
+                spikes = dict(zip(self.spiking, self.rasters(batch), strict=True))
+        return seen[0]._replace(spikes=spikes, voltages=voltages)
+
+    @contextmanager
+    def observing(self, mode: Mode) -> Iterator[list[Activity]]:
+        seen: list[Activity] = []
+        run = self.net.run
+
+        def noting(xs: Any, lengths: Any = None) -> jax.Array:
+            outputs = run(xs, lengths)
+            seen.append(Activity(outputs, {path: now.counts[id(node)] for path, node in self.spiking.items()}, {}, {}))
+            return outputs
+
+        with context.using(context.Pass(mode.keys if mode.training else None, mode.chunking, mode.mesh)) as now:
+            vars(self.net)["run"] = noting
+            try:
+                yield seen
+            finally:
+                vars(self.net).pop("run", None)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {path: node.size for path, node in self.nodes.items() if isinstance(node, CellLayer)}
+
+    def wants_calibration(self) -> bool:
+        return bool(calibration.pending(self.net))
+
+    def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
+        if self.wants_calibration():
+            calibration.calibrate(self.net, batch)
+        self.settle()
+
+    def settle(self) -> None:
+        self.net._settled = True
+
+    def unsettle(self) -> None:
+        self.net._settled = False
+
+    def describe(self) -> dict[str, Any]:
+        return description.describe(self.net)
 
     def rasters(self, batch: Batch) -> list[jax.Array]:
         return self._of_spiking(self.net._run(batch._inputs, batch.lengths, layer_by_layer=True))
