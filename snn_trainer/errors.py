@@ -10,15 +10,38 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Data, a setting or a subclass's hook was refused. The message names the cause."""
+    """Data, a setting or a subclass's hook was refused. The message names the cause.
+
+    Example:
+        >>> import snn_trainer as st
+        >>> st.last(0)
+        Traceback (most recent call last):
+        snn_trainer.errors.InputError: last(steps) must be a whole number of at least 1, not 0.
+    """
 
 
 class DivergedError(RuntimeError):
-    """Updates stayed non-finite, so the run cannot go on. The weights are the last finite ones."""
+    """Updates stayed non-finite, so the run cannot go on. The weights are the last finite ones.
+
+    Example:
+        >>> import snn_trainer as st
+        >>> def final_loss(trainer):  # For a sweep, in which some learning rates are too high.
+        ...     try:
+        ...         return trainer.fit(10).train_loss[-1]
+        ...     except st.DivergedError:
+        ...         return float("inf")
+    """
 
 
 class TrainingWarning(UserWarning):
-    """The work goes on, but perhaps not as was meant."""
+    """The work goes on, but perhaps not as was meant.
+
+    Example:
+        >>> import warnings
+        >>> import snn_trainer as st
+        >>> with warnings.catch_warnings(action="error", category=st.TrainingWarning):
+        ...     pass  # In here, a silent layer stops the training.
+    """
 
 
 class MissingExtraError(InputError, ImportError):

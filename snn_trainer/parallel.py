@@ -5,7 +5,7 @@ the Trainer ``devices=N``; after ``join`` it uses every process's devices by def
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,11 +20,17 @@ from .errors import InputError, whole_number
 __all__ = ["is_first", "join", "use_devices"]
 
 HEARTBEAT_SECONDS = 20
+_SLURM_STEP = ("JOB_ID", "STEP_NODELIST", "NTASKS", "PROCID", "LOCALID")  # What JAX reads.
 _TOO_LATE = "must be called before BrainPy is imported and before any JAX array is made"
 
 
 def use_devices(count: int) -> None:
-    """Present this machine's CPU as ``count`` devices. GPUs need no such call."""
+    """Present this machine's CPU as ``count`` devices. GPUs need no such call.
+
+    Example:
+        >>> import snn_trainer as st
+        >>> st.parallel.use_devices(1)
+    """
     try:
         jax.config.update("jax_num_cpu_devices", whole_number("The number of devices", count))
     except RuntimeError:
@@ -41,27 +47,68 @@ def join(
         coordinator: "host:port", on which the process of rank 0 listens.
         processes, rank: how many there are, and which one this is, from 0.
         timeout: seconds to wait for the others.
+
+    Example:
+        >>> import snn_trainer as st
+        >>> st.parallel.join("localhost:29500", processes=2, rank=2)
+        Traceback (most recent call last):
+        snn_trainer.errors.InputError: With 2 processes the rank must be from 0 to 1, not 2.
     """
     given = [value is not None for value in (coordinator, processes, rank)]
-    if not all(given) and "SLURM_PROCID" not in os.environ:
-        raise InputError("Outside a SLURM job step, give all of the coordinator's address, the processes and the rank.")
+    in_slurm_step = all(f"SLURM_{name}" in os.environ for name in _SLURM_STEP)
+    if not all(given) and not in_slurm_step:
+        raise InputError(
+            "This process is not part of a SLURM job step. Start it with srun, even inside a batch script; or give all "
+            "of the coordinator's address, the processes and the rank."
+        )
     if processes is not None and rank is not None and not 0 <= rank < whole_number("processes", processes):
         raise InputError(f"With {processes} processes the rank must be from 0 to {processes - 1}, not {rank}.")
     if coordinator is not None and not coordinator.rpartition(":")[2].isdigit():
         raise InputError(f"The coordinator's address must be host:port, not {coordinator!r}.")
+    gpus = _share_of_gpus(os.environ) if in_slurm_step else None
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM, on which we save.
     try:
         jax.distributed.initialize(
-            coordinator, processes, rank, initialization_timeout=timeout, heartbeat_timeout_seconds=HEARTBEAT_SECONDS
+            coordinator,
+            processes,
+            rank,
+            local_device_ids=gpus,
+            initialization_timeout=timeout,
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         cause = f"st.parallel.join {_TOO_LATE}" if "must be called before" in str(error) else str(error)
         raise InputError(f"Could not join the other processes: {cause}.") from error
 
 
+def _share_of_gpus(environment: Mapping[str, str]) -> list[int] | None:
+    """Which of the GPUs that a SLURM task can see are its own. JAX by itself would take one, and leave the rest idle."""
+    visible = environment.get("CUDA_VISIBLE_DEVICES") or environment.get("ROCR_VISIBLE_DEVICES")
+    if not visible or "JAX_LOCAL_DEVICE_IDS" in environment:
+        return None
+    gpus = len(visible.split(","))
+    tasks, uneven = divmod(int(environment["SLURM_NTASKS"]), int(environment.get("SLURM_STEP_NUM_NODES", 1)))
+    if gpus == 1 or environment.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2] == str(gpus):
+        return list(range(gpus))
+    if uneven or gpus % tasks:
+        raise InputError(
+            f"This task sees {gpus} GPUs, which its node's tasks cannot share equally. Start one task a node "
+            "(--ntasks-per-node=1), or give each task its own (--gpus-per-task)."
+        )
+    each = gpus // tasks
+    first = int(environment["SLURM_LOCALID"]) * each
+    return list(range(first, first + each))
+
+
 def is_first() -> bool:
-    """Whether this is the one process that should write files and print results."""
+    """Whether this is the one process that should write files and print results.
+
+    Example:
+        >>> import snn_trainer as st
+        >>> st.parallel.is_first()
+        True
+    """
     return jax.process_index() == 0
 
 
@@ -71,9 +118,8 @@ class Placement:
     def __init__(self, devices: int | None) -> None:
         self.processes = jax.process_count()
         everywhere = jax.device_count()
-        self.devices = whole_number(
-            "devices", (everywhere if self.processes > 1 else 1) if devices is None else devices
-        )
+        default = everywhere if self.processes > 1 else 1
+        self.devices = default if devices is None else whole_number("devices", devices)
         if self.devices > everywhere:
             raise InputError(
                 f"devices={devices}, but JAX has {everywhere}. On a CPU, start the script with "

@@ -21,7 +21,7 @@ from hypothesis import strategies as some
 from survivor import fit, make
 
 import snn_trainer as st
-from snn_trainer.runs import RunFolder, checkpoint
+from snn_trainer.runs import RunFolder, checkpoint, schema
 from snn_trainer.training import fitting
 
 EPOCHS = 5
@@ -49,7 +49,7 @@ def assert_same_run(folder, reference):
 
 def test_the_folder_holds_what_it_should(unbroken):
     config, history = json.loads((unbroken / "config.json").read_text()), np.load(unbroken / "history.npz")
-    assert (config["format"], config["backend"]) == (1, "native")
+    assert (config["format"], config["backend"]) == (schema.FORMAT, "native")
     assert (len(history["batch_loss"]), len(history["val_loss"])) == (4 * EPOCHS, EPOCHS)
     assert (unbroken / "loss.png").read_bytes().startswith(b"\x89PNG")
     best = st.Classifier(st.load_network(unbroken)).evaluate(survivor.VALIDATION)["loss"]

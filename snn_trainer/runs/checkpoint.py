@@ -13,12 +13,11 @@ import numpy as np
 
 from ..errors import InputError
 from ..files import atomic
-
-FORMAT = 1
+from . import schema
 
 
 class DamagedError(InputError):
-    pass
+    """A stored file is not whole."""
 
 
 class Checkpoint(NamedTuple):
@@ -28,7 +27,7 @@ class Checkpoint(NamedTuple):
 
 def write(file: Any, checkpoint: Checkpoint) -> None:
     arrays = {f"{group}/{name}": x for group, members in checkpoint.groups.items() for name, x in members.items()}
-    notes = {**checkpoint.notes, "format": FORMAT, "groups": list(checkpoint.groups)}
+    notes = {**checkpoint.notes, "format": schema.FORMAT, "groups": list(checkpoint.groups)}
     arrays["notes"] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
     write_arrays(file, {**arrays, "sha256": _digest(arrays)})
 
@@ -62,17 +61,12 @@ def read(file: Any) -> Checkpoint:
         raise
     except Exception as error:  # Damage surfaces as almost any exception of zipfile's or NumPy's.
         raise DamagedError(f"{file} is damaged or is not a checkpoint ({error}).") from error
-    check_format(file, notes)
+    notes = schema.current_notes(file, notes)
     groups: dict[str, dict[str, np.ndarray]] = {group: {} for group in notes["groups"]}
     for key, values in arrays.items():
         group, _, name = key.partition("/")
         groups[group][name] = values
     return Checkpoint(notes, groups)
-
-
-def check_format(file: Any, notes: Mapping[str, Any]) -> None:
-    if notes["format"] != FORMAT:
-        raise InputError(f"{file} has format {notes['format']}, but this snn_trainer reads {FORMAT}. Upgrade it.")
 
 
 def values_of(variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -83,11 +77,11 @@ def check_fit(what: str, variables: Mapping[str, Any], values: Mapping[str, np.n
     problems = [f"{path} is missing" for path in variables if path not in values]
     problems += [f"{path} has no place here" for path in values if path not in variables]
     for path in [path for path in variables if path in values]:
-        own, saved = _plain(variables[path].value), values[path]
-        if np.shape(own) != saved.shape:
-            problems.append(f"{path} has shape {saved.shape}, not {np.shape(own)}")
+        shape = np.shape(_plain(variables[path].value))
+        if shape != values[path].shape:
+            problems.append(f"{path} has shape {values[path].shape}, not {shape}")
     if problems:
-        more = f"; and {len(problems) - 4} more" * (len(problems) > 4)
+        more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
         raise InputError(
             f"The checkpoint does not fit this {what}: {'; '.join(problems[:4])}{more}. Nothing was loaded."
         )
@@ -95,7 +89,8 @@ def check_fit(what: str, variables: Mapping[str, Any], values: Mapping[str, np.n
 
 def assign(variables: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> None:
     for path, variable in variables.items():
-        own, saved = variable.value, values[path]
+        own = variable.value
+        saved = values[path]
         if _is_key(own):
             variable.value = jax.random.wrap_key_data(jnp.asarray(saved))
         elif saved.ndim == 0 and getattr(own, "weak_type", isinstance(own, int | float)):

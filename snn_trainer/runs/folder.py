@@ -3,8 +3,9 @@
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +13,51 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError, warn
 from ..files import atomic
-from . import checkpoint
+from . import checkpoint, schema
 from .checkpoint import Checkpoint, DamagedError
 from .history import History
 
 
 class RunFolder:
+    """The files of one run: its settings, checkpoints, history and scores.
+
+    Example:
+        >>> from snn_trainer.runs import RunFolder
+        >>> folder = RunFolder("runs/a")
+        >>> folder.write_json("metrics.json", {"val_loss": 0.25})
+        >>> folder.metrics(), folder.latest()
+        ({'val_loss': 0.25}, None)
+    """
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.last, self.previous, self.best = (self.path / f"{name}.npz" for name in ("last", "previous", "best"))
-        self._lock = FileLock(self.path / ".lock", timeout=0)  # The system frees it when its process dies.
+        self.last = self.path / "last.npz"
+        self.previous = self.path / "previous.npz"
+        self.best = self.path / "best.npz"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Make the folder, and keep other processes out of it. The system frees the lock of one that dies."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, so it cannot be a run folder.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another process is writing to {self.path}. Wait for it, or choose another folder."
-            ) from None
-        try:
-            for leftover in self.path.glob(".partial-*"):
-                leftover.unlink()
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                if _has_locks(self.path):
+                    stack.enter_context(FileLock(self.path / ".lock", timeout=0))
+                else:
+                    warn(f"{self.path} is on a file system without locks. Let no other process write to it.")
+                for leftover in self.path.glob(".partial-*"):
+                    leftover.unlink()
+            except Timeout:
+                raise InputError(
+                    f"Another process is writing to {self.path}. Wait for it, or choose another folder."
+                ) from None
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to {self.path} ({error.strerror or error}). Choose another run folder."
+                ) from error
             yield
-        finally:
-            self._lock.release()
 
     def files(self) -> list[Path]:
         """Those of a run's files that exist."""
@@ -47,26 +65,39 @@ class RunFolder:
         return [file for file in (self.previous, self.last, self.best, *results) if file.exists()]
 
     def clear(self) -> None:
+        """Delete those files, and no others."""
         for file in self.files():
             file.unlink()
 
     def config(self) -> dict[str, Any]:
+        """The run's settings, in the present format."""
         file = self.path / "config.json"
         if not file.exists():
             raise InputError(f"{self.path} is not a run folder: it has no config.json.")
         try:
-            config = json.loads(file.read_text(encoding="utf-8"))
-            checkpoint.check_format(file, config)
+            return schema.current_config(file, json.loads(file.read_text(encoding="utf-8")))
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise DamagedError(f"{file} is damaged or is not a run's configuration ({error}).") from error
-        return config
+
+    def metrics(self) -> dict[str, Any]:
+        """The scores in ``metrics.json``; none if it is missing or, with a warning, damaged."""
+        file = self.path / "metrics.json"
+        try:
+            return dict(json.loads(file.read_text(encoding="utf-8")))
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError):
+            warn(f"{file} is empty or damaged, so the scores in it are lost. Resuming the run writes it again.")
+            return {}
 
     def write_json(self, name: str, values: Mapping[str, Any]) -> None:
+        """Write or replace a file in the folder. JSON has no NaN, so that becomes null."""
         finite = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in values.items()}
         with atomic(self.path / name) as scratch:
             scratch.write_text(json.dumps(finite, indent=2) + "\n", encoding="utf-8")
 
     def write_history(self, history: History) -> None:
+        """Write or replace ``history.npz``."""
         with atomic(self.path / "history.npz") as scratch:
             checkpoint.write_arrays(scratch, history)
 
@@ -106,3 +137,17 @@ class RunFolder:
         if state is None:
             raise InputError(f"{self.path} holds no checkpoint.")
         return (best and state.groups["best"]) or state.groups["net"]
+
+
+def _has_locks(folder: Path) -> bool:
+    # Without them filelock would fall back on a marker file, which a killed process leaves in its successor's way.
+    if os.name != "posix":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True

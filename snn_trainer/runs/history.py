@@ -14,6 +14,13 @@ class History(Mapping[str, np.ndarray]):
     For each epoch: ``train_loss``, ``val_loss``, ``train_<metric>``, ``val_<metric>``, ``lr``, ``epoch_end`` (updates
     so far), ``skipped_updates``, ``empty_windows``, and with a column a spiking layer ``rate_hz`` and ``silent_share``.
     NaN marks an entry that was not measured.
+
+    Example:
+        >>> import numpy as np
+        >>> import snn_trainer as st
+        >>> history = st.History({"batch_loss": np.array([3.0, 2.0]), "train_loss": np.array([2.5])})
+        >>> history.batch_loss
+        array([3., 2.])
     """
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -51,7 +58,8 @@ class Table:
             self._shapes[name] = np.shape(row[name])
             self._columns[name] = array("d", [np.nan] * (self.rows * np.size(row[name])))
         for name, column in self._columns.items():
-            column.frombytes(np.full(self._shapes[name], row.get(name, np.nan), np.float64).tobytes())
+            value = row.get(name, np.nan)
+            column.extend(np.broadcast_to(value, self._shapes[name]).flat if self._shapes[name] else [value])
         self.rows += 1
 
     def arrays(self, first: int = 0) -> dict[str, np.ndarray]:

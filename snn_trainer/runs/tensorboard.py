@@ -10,10 +10,18 @@ from ..errors import require
 
 
 class TensorBoard:
-    """A callback for ``fit`` that writes each epoch's row of the history as scalars. Needs the extra "tensorboard"."""
+    """A callback for ``fit`` that writes each epoch's row of the history as scalars. Needs the extra "tensorboard".
+
+    Example:
+        >>> import snn_trainer as st
+        >>> log = st.TensorBoard("logs")  # For trainer.fit(10, callbacks=[log]), which calls it so:
+        >>> log(None, {"epoch": 1, "train_loss": 0.5})
+        >>> log.close()
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._writer_class, self._folder = require("tensorboardX", "tensorboard").SummaryWriter, os.fspath(folder)
+        self._writer_class = require("tensorboardX", "tensorboard").SummaryWriter
+        self._folder = os.fspath(folder)
         self._writer: Any = None
 
     def __call__(self, trainer: Any, row: Mapping[str, Any]) -> None:

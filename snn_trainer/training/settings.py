@@ -14,7 +14,7 @@ from .. import __version__
 from ..errors import InputError, warn
 from ..layers import description
 from ..networks import StackDriver
-from ..runs.checkpoint import FORMAT
+from ..runs.schema import FORMAT
 from ..trials import Trials
 from .feed import Source
 
@@ -63,6 +63,8 @@ def describe(trainer: "Trainer", epochs: int, validation: Any, monitor: str) -> 
             "augment": trainer.augment and vars(trainer.augment),
             "lr_scale": trainer.lr_scale and dict(trainer.lr_scale),
             "monitor": monitor,
+            "rule": "bptt",
+            "substeps": 1,
         },
         "network": network or {"class": type(driver.net).__name__, "dt": driver.dt},
         "optimiser": trainer._updater.describe(),
