@@ -98,7 +98,8 @@ def _leading_eigenvector(scatter: jax.Array, tol: float) -> tuple[jax.Array, jax
 @_leading_eigenvector.defjvp
 def _tangent(tol: float, primals: Any, tangents: Any) -> Any:
     """Differentiating C v = λ v gives (λ - C) dv = dC v in the space at right angles to v."""
-    (scatter,), (change,) = primals, tangents
+    (scatter,) = primals
+    (change,) = tangents
     vector, unique = _leading_eigenvector(scatter, tol)
     value = jnp.where(unique, _product(vector, _product(scatter, vector)), 1)
     identity = jnp.eye(len(vector), dtype=vector.dtype)

@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from .files import atomic
 __all__ = ["Recording"]
 
 _FORMAT = 1
-_GROUPS = {"spikes": "spikes_", "voltages": "voltages_", "events": "event_"}
+_GROUPS = {"spikes": "spikes_", "voltages": "voltages_", "events": "event_", "info": "info_"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +32,12 @@ class Recording:
         targets: as in the trials, or None.
         predictions: for a Classifier, the class of each trial (N,) or of each step (T, N); else None.
         classes: the classes' names, where the trials have them.
+        info: the trials' (N,) columns, such as each one's condition or its id.
+
+    Example:
+        >>> recording = example()
+        >>> recording.outputs.shape, recording.spikes["hidden"].shape, recording.info["coherence"].shape
+        ((30, 12, 2), (30, 12, 4), (12,))
     """
 
     outputs: np.ndarray
@@ -44,6 +50,7 @@ class Recording:
     targets: np.ndarray | None = None
     predictions: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
+    info: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         steps, trials = self.window.shape
@@ -57,12 +64,19 @@ class Recording:
 
         Returns:
             The rows' times since the event in ms, and the shifted values, which are NaN where a trial has no data.
+
+        Example:
+            >>> recording = example()
+            >>> times, window = recording.aligned(recording.window, "onset")
+            >>> bool(window[times == 0].all()), bool(window[times == -10].any())
+            (True, False)
         """
         one_of("The event to align on", event, list(self.events))
         values = np.asarray(values)
         if values.shape[:2] != self.window.shape:
             raise InputError(f"values must start with (steps, trials) = {self.window.shape}, not be {values.shape}.")
-        at, lengths = self.events[event].astype(int), self.lengths.astype(int)
+        at = self.events[event].astype(int)
+        lengths = self.lengths.astype(int)
         steps = np.arange(-at.max(), (lengths - at).max())
         shifted = np.full((len(steps), *values.shape[1:]), np.nan, np.promote_types(values.dtype, np.float32))
         for trial, (first, length) in enumerate(zip(at.max() - at, lengths, strict=True)):
@@ -72,8 +86,13 @@ class Recording:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a compressed ``.npz`` that ``np.load`` reads without pickle.
 
-        Its keys are the attributes that are not None, with ``spikes_<layer>``, ``voltages_<layer>`` and
-        ``event_<name>`` for the dictionaries, and ``format``.
+        Its keys are the attributes that are not None, with ``spikes_<layer>``, ``voltages_<layer>``,
+        ``event_<name>`` and ``info_<name>`` for the dictionaries, and ``format``.
+
+        Example:
+            >>> example().save("recording.npz")
+            >>> Recording.load("recording.npz")
+            Recording(12 trials, up to 30 steps of 10 ms, layers ['hidden'], events ['onset'])
         """
         if not os.fspath(path).endswith(".npz"):
             raise InputError(f"A recording is saved as .npz, so {os.fspath(path)!r} needs that suffix.")
@@ -115,7 +134,31 @@ class Recording:
             targets=arrays.get("targets"),
             predictions=arrays.get("predictions"),
             classes=tuple(map(str, arrays["classes"])) if "classes" in arrays else None,
+            info=groups["info"],
         )
+
+
+def example() -> Recording:
+    """A made-up recording of a choice between two sides, for the examples of the plots."""
+    rng = np.random.default_rng(0)
+    coherence = np.tile([-0.5, -0.1, 0.1, 0.5], 3)
+    onsets = rng.integers(5, 15, 12)
+    window = np.arange(30)[:, None] >= onsets
+    evidence = np.cumsum(window * rng.normal(coherence, 1.0, (30, 12)), axis=0)
+    outputs = np.stack([-evidence, evidence], axis=-1)
+    return Recording(
+        outputs=outputs,
+        spikes={"hidden": rng.normal(outputs.repeat(2, axis=-1), 3.0) > 3},
+        voltages={},
+        window=window,
+        lengths=np.full(12, 30),
+        events={"onset": onsets},
+        dt=10.0,
+        targets=np.where(coherence > 0, 1, 0),
+        predictions=outputs[-1].argmax(-1),
+        classes=("left", "right"),
+        info={"coherence": coherence},
+    )
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:

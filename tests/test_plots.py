@@ -4,12 +4,16 @@ import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 
 from snn_trainer import InputError, Recording, plots
 from snn_trainer.cli import main
+
+pytestmark = pytest.mark.once
 
 PNG = b"\x89PNG"
 
@@ -146,6 +150,8 @@ def test_trajectories_keep_the_distances_of_activity_that_lies_in_a_plane(record
         (lambda r: plots.raster(r, layer="third"), "'first', 'second'"),
         (lambda r: plots.raster(r, trial=0, neuron=0), "only one"),
         (lambda r: plots.raster(replace(r, spikes={})), "--record"),
+        (lambda r: plots.rates(r, by="side"), "no info"),
+        (lambda r: plots.decoded(r), "floats"),
         (lambda r: plots.rates(r, bin_ms=15), "multiple of the step"),
         (lambda r: plots.trajectories(r, layer="first"), "some spikes"),
         (lambda r: plots.confusion(replace(r, predictions=None)), "Classifier"),
@@ -180,3 +186,89 @@ def test_plotting_a_run_imports_neither_jax_nor_pyplot(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, "plot", str(run)], check=True)
     assert (run / "loss.png").read_bytes().startswith(PNG)
+
+
+def test_the_psychometric_curve_has_each_conditions_share_and_interval(recording):
+    labelled = replace(recording, info={"coherence": np.array([-0.2, 0.2, -0.2, np.nan])})
+    (ax,) = plots.psychometric(labelled, by="coherence").axes
+    network, labels = ax.get_lines()
+    np.testing.assert_array_equal(network.get_xydata(), [[-0.2, 50], [0.2, 100]])
+    np.testing.assert_array_equal(labels.get_ydata(), [0, 100])
+    # Wilson's interval for one success in one trial starts at 1 / (1 + z²).
+    np.testing.assert_allclose(ax.collections[0].get_segments()[1][:, 1], [100 / (1 + 1.96**2), 100], rtol=1e-4)
+    assert list(plots.psychometric(labelled, by="coherence", choice="left").axes[0].lines[0].get_ydata()) == [50, 0]
+
+
+def test_rates_by_a_column_average_that_columns_trials(recording):
+    labelled = replace(recording, info={"day": np.array([20240101, 20240101, 20240101, 20240102])})
+    course, _ = plots.rates(labelled, neuron=0, by="day", bin_ms=40).axes
+    assert [patch.get_data().values[2] for patch in course.patches] == pytest.approx([200 / 3, 0])
+    assert [text.get_text() for text in course.get_legend().get_texts()] == ["day 20240101", "day 20240102"]
+
+
+@pytest.mark.parametrize("per_step", [True, False])
+def test_decoded_scores_only_the_window(recording, per_step):
+    true = np.random.default_rng(0).normal(size=(12, 4, 2) if per_step else (4, 2))
+    values = replace(recording, targets=true, predictions=None)
+    window = recording.window
+    if per_step:
+        made, true = recording.outputs[window][:, 1], true[window][:, 1]
+    else:
+        made, true = np.array([recording.outputs[window[:, n], n, 1].mean() for n in range(4)]), true[:, 1]
+    *_, trace, scatter = plots.decoded(values).axes
+    assert scatter.get_title() == f"R² = {1 - np.sum((made - true) ** 2) / np.sum((true - true.mean()) ** 2):.3f}"
+    drawn = trace.get_lines()[0].get_ydata()
+    np.testing.assert_allclose(np.sort(drawn[np.isfinite(drawn)]), np.sort(true))
+
+
+def test_a_trial_without_an_answer_is_not_counted_as_the_last_class(recording):
+    unanswered = replace(recording, predictions=np.array([0, 1, -1, 1]))
+    assert plots.confusion(unanswered).axes[0].get_title() == "100.0 % of 3 trials correct"
+
+
+NAMES = ("$5 (50%) or $10", "_target")
+
+
+@pytest.mark.parametrize(
+    ("draw", "expected"),
+    [
+        (lambda r, path: plots.outputs(r, trials=[0], align="$go$", path=path), (*NAMES, "$go$")),
+        (lambda r, path: plots.confusion(r, path=path), NAMES),
+        (lambda r, path: plots.raster(r, neuron=0, path=path), (*NAMES, r"$\area$")),
+        (lambda r, path: plots.psychometric(r, by="$x^$", path=path), ("$x^$", "$a$", "$b_$")),
+        (lambda r, path: plots.loss(*[{"train_loss": [2, 1]}] * 2, labels=NAMES, path=path), NAMES),
+    ],
+)
+def test_names_are_drawn_as_typed_and_stay_editable(recording, draw, expected, tmp_path):
+    named = replace(
+        recording,
+        classes=NAMES,
+        events=recording.events | {"$go$": recording.events["go"]},
+        spikes={r"$\area$": recording.spikes["second"]},
+        info={"$x^$": np.array(["$a$", "$b_$"] * 2)},
+    )
+    draw(named, tmp_path / "figure.svg")
+    texts = [element.text for element in ElementTree.parse(tmp_path / "figure.svg").findall(".//{*}text")]
+    assert [name for name in expected if not any(name in text for text in texts)] == []
+
+
+def test_a_pdf_holds_a_real_font_and_no_global_setting_changes(tmp_path):
+    before = dict(matplotlib.rcParams.copy().find_all("fonttype"))
+    plots.loss({"train_loss": [2, 1]}, path=tmp_path / "loss.pdf")
+    pdf = (tmp_path / "loss.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    assert dict(matplotlib.rcParams.find_all("fonttype")) == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "advice"),
+    [
+        ("psychometric", "--by and a column of the trials' info: ['side']", "--by side"),
+        ("raster --by side", "--neuron 0", "--neuron 0"),
+    ],
+)
+def test_the_commands_advice_works(recording, kind, message, advice, tmp_path, capsys):
+    replace(recording, info={"side": np.array(list("abab"))}).save(tmp_path / "r.npz")
+    words = ["plot", str(tmp_path / "r.npz"), "--kind", *kind.split()]
+    assert main(words) == 2 and message in capsys.readouterr().err
+    assert main([*words, *advice.split()]) == 0

@@ -5,6 +5,8 @@ import pytest
 
 from snn_trainer import InputError, Recording
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def recording():
@@ -20,11 +22,12 @@ def recording():
         targets=np.array([0, 2]),
         predictions=np.array([0, 1]),
         classes=("left", "right", "über"),
+        info={"side": np.array(["=a", "b"]), "coherence": np.array([0.5, np.nan])},
     )
 
 
 def test_a_saved_recording_loads_the_same(recording, tmp_path):
-    bare = replace(recording, spikes={}, voltages={}, targets=None, predictions=None, classes=None)
+    bare = replace(recording, spikes={}, voltages={}, targets=None, predictions=None, classes=None, info={})
     for original in (recording, bare):
         original.save(tmp_path / "r.npz")
         loaded = Recording.load(tmp_path / "r.npz")

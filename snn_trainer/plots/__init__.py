@@ -4,8 +4,20 @@ Each function returns a matplotlib ``Figure``, and saves it if given a ``path``.
 """
 
 from .activity import raster, rates, trajectories
-from .answers import accuracy, confusion, outputs
+from .answers import accuracy, confusion, outputs, psychometric
+from .decoding import decoded
 from .learning import loss
 from .trials import inputs
 
-__all__ = ["accuracy", "confusion", "inputs", "loss", "outputs", "raster", "rates", "trajectories"]
+__all__ = [
+    "accuracy",
+    "confusion",
+    "decoded",
+    "inputs",
+    "loss",
+    "outputs",
+    "psychometric",
+    "raster",
+    "rates",
+    "trajectories",
+]

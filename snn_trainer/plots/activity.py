@@ -32,6 +32,7 @@ def raster(
     neuron: int | None = None,
     layer: str | None = None,
     align: str = "onset",
+    by: str | None = None,
     path: PathLike | None = None,
 ) -> Figure:
     """The spikes of every neuron in one trial, or of one neuron in every trial, sorted by condition.
@@ -42,12 +43,20 @@ def raster(
         neuron: the neuron to show.
         layer: a key of ``recording.spikes``. Default: the last.
         align: the event at time 0.
+        by: the column of ``recording.info`` that gives each trial's condition. Default: its class or target.
         path: where to save the figure.
+
+    Example:
+        >>> from snn_trainer.recording import example
+        >>> raster(example(), neuron=3, by="coherence").axes[0].get_title()
+        'Neuron 3 of hidden'
     """
     check(recording, align)
     layer, spikes = layer_spikes(recording, layer)
     if trial is not None and neuron is not None:
         raise InputError("A raster shows one trial or one neuron, so give only one of the two.")
+    if by is not None and neuron is None:
+        raise InputError("by sorts the trials of one neuron. Choose it with neuron=0 (--neuron 0).")
     (ax,) = panels(size=(8, 4))
     if neuron is None:
         trial = index("trial", 0 if trial is None else trial, spikes.shape[1])
@@ -59,7 +68,8 @@ def raster(
         ax.legend([Patch(color=SHADE)], ["scored window"], loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
     else:
         times, aligned = recording.aligned(spikes[:, :, index("neuron", neuron, spikes.shape[2])], align)
-        groups, first = conditions(recording), 0
+        groups = conditions(recording, by)
+        first = 0
         for _, members, colour in groups:
             steps, rows = np.nonzero(aligned[:, members] > 0)
             _ticks(ax, times[steps], first + rows, spikes.shape[1], colour)
@@ -76,6 +86,7 @@ def rates(
     neuron: int | None = None,
     layer: str | None = None,
     align: str = "onset",
+    by: str | None = None,
     bin_ms: float | None = None,
     path: PathLike | None = None,
 ) -> Figure:
@@ -86,8 +97,15 @@ def rates(
         neuron: the neuron to show. Default: the mean of the layer.
         layer: a key of ``recording.spikes``. Default: the last.
         align: the event at time 0, which is the edge of a bin.
+        by: the column of ``recording.info`` that gives each trial's condition. Default: its class or target.
         bin_ms: a multiple of ``dt``. Default: about 50 bins.
         path: where to save the figure.
+
+    Example:
+        >>> from snn_trainer.recording import example
+        >>> course, _ = rates(example(), by="coherence", bin_ms=50).axes
+        >>> [text.get_text() for text in course.get_legend().get_texts()]
+        ['coherence -0.5', 'coherence -0.1', 'coherence 0.1', 'coherence 0.5']
     """
     check(recording, align)
     layer, spikes = layer_spikes(recording, layer)
@@ -99,7 +117,7 @@ def rates(
     edges, binned = _binned(np.rint(times / recording.dt).astype(int), aligned, round(width))
 
     course, spread = panels(1, 2, size=(5, 3.8), width_ratios=(2, 1))
-    groups = conditions(recording)
+    groups = conditions(recording, by)
     for _, members, colour in groups:
         course.stairs(mean_and_error(binned[:, members])[0], edges * recording.dt, baseline=None, color=colour, lw=1.4)
     course.set(ylabel="Firing rate (Hz)", title=f"Mean of {layer}" if neuron is None else f"Neuron {neuron} of {layer}")
@@ -119,6 +137,7 @@ def trajectories(
     *,
     layer: str | None = None,
     align: str = "onset",
+    by: str | None = None,
     smooth_ms: float | None = None,
     path: PathLike | None = None,
 ) -> Figure:
@@ -128,21 +147,28 @@ def trajectories(
         recording: from ``trainer.record``.
         layer: a key of ``recording.spikes``. Default: the last.
         align: the event on which trials are aligned before they are averaged. A dot marks it.
+        by: the column of ``recording.info`` that gives each trial's condition. Default: its class or target.
         smooth_ms: the standard deviation of the Gaussian that smooths the rates. Default: a fortieth of the longest
             trial.
         path: where to save the figure.
+
+    Example:
+        >>> from snn_trainer.recording import example
+        >>> trajectories(example(), smooth_ms=20).axes[0].get_title()
+        'Population activity in hidden'
     """
     check(recording, align)
     layer, spikes = layer_spikes(recording, layer)
     if spikes.shape[2] < 2 or not spikes.any():
         raise InputError(f"Trajectories need at least two neurons and some spikes, which {layer} lacks.")
     sigma = recording.lengths.max() / 40 if smooth_ms is None else positive("smooth_ms", smooth_ms) / recording.dt
-    groups = conditions(recording)
+    groups = conditions(recording, by)
     means = [_mean_rates(recording, spikes, members, align, sigma) for _, members, _ in groups]
     everything = np.concatenate([hz for _, hz in means])
     centre = everything.mean(0)
     variances, directions = np.linalg.eigh((everything - centre).T @ (everything - centre))
-    shares, plane = variances[:-3:-1].clip(0) / (variances.sum() or 1), directions[:, :-3:-1]
+    shares = variances[:-3:-1].clip(0) / (variances.sum() or 1)
+    plane = directions[:, :-3:-1]
     plane = plane * np.sign(plane[np.abs(plane).argmax(0), [0, 1]])
 
     (ax,) = panels(size=(7, 4.6))
@@ -167,8 +193,11 @@ def _ticks(ax: Axes, times: np.ndarray, rows: np.ndarray, count: int, colour: An
 
 def _legend(ax: Axes, groups: list[Condition], *more: Line2D) -> None:
     lines = [Line2D([], [], color=colour, label=name) for name, _, colour in groups] if 1 < len(groups) <= 20 else []
-    if lines or more:
-        ax.legend(handles=[*lines, *more], loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    lines += more
+    if lines:
+        # Given apart, since matplotlib would hide a line whose own label starts with an underscore.
+        names = [line.get_label() for line in lines]
+        ax.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
 
 
 def _binned(steps: np.ndarray, aligned: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -185,9 +214,11 @@ def _mean_rates(
     from scipy.ndimage import gaussian_filter1d  # Slow to import, and no other plot needs it.
 
     # Summed trial by trial: aligning all of a layer's spikes at once would take gigabytes.
-    at, lengths = recording.events[align][members].astype(int), recording.lengths[members].astype(int)
+    at = recording.events[align][members].astype(int)
+    lengths = recording.lengths[members].astype(int)
     steps = np.arange(-at.max(), (lengths - at).max())
-    total, count = np.zeros((len(steps), spikes.shape[2])), np.zeros((len(steps), 1))
+    total = np.zeros((len(steps), spikes.shape[2]))
+    count = np.zeros((len(steps), 1))
     for trial, first, length in zip(members, at.max() - at, lengths, strict=True):
         total[first : first + length] += spikes[:length, trial]
         count[first : first + length] += 1

@@ -10,12 +10,26 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ..errors import InputError
+from ..errors import InputError, one_of
 from ..recording import Recording
-from .selection import check, class_names, has_labels, index, mean_and_error, shade_window, time_axis, trial_times
+from .selection import (
+    check,
+    class_names,
+    column,
+    has_labels,
+    index,
+    levels,
+    mean_and_error,
+    shade_window,
+    spans,
+    time_axis,
+    trial_labels,
+    trial_times,
+)
 from .style import GREY, PALETTE, SHADE, PathLike, colours, finish, panels
 
 _MOST_NAMED = 20
+_MOST_POINTS = 15  # On a psychometric curve.
 
 
 def outputs(
@@ -30,6 +44,11 @@ def outputs(
         trials: the trials' indices. Default: the first six.
         align: the event at time 0. Default: the start of the trial.
         path: where to save the figure.
+
+    Example:
+        >>> from snn_trainer.recording import example
+        >>> outputs(example(), trials=[3], align="onset").axes[0].get_title()
+        'Trial 3: true right, predicted right'
     """
     check(recording, align)
     _, count, width = recording.outputs.shape
@@ -56,14 +75,16 @@ def outputs(
 
     names = class_names(recording) if recording.predictions is not None else [f"output {k}" for k in range(width)]
     lines = [Line2D([], [], color=colour) for colour in palette]
-    keys: dict[str, Any] = dict(zip(["output"] if width == 1 else names, lines, strict=True))
-    keys = keys if width <= _MOST_NAMED else {}
+    keys: list[tuple[Any, str]] = list(zip(lines, ["output"] if width == 1 else names, strict=True))
+    keys = keys if width <= _MOST_NAMED else []
     if has_labels(recording):
-        keys["true class (bar)"] = Line2D([], [], color=GREY, linewidth=5)
+        keys.append((Line2D([], [], color=GREY, linewidth=5), "true class (bar)"))
     elif recording.targets is not None:
-        keys["target"] = Line2D([], [], color="black", linestyle="--")
-    keys["scored window"] = Patch(color=SHADE)
-    axes[0].figure.legend(keys.values(), keys, loc="outside upper center", ncols=max(2 * columns, 4), frameon=False)
+        keys.append((Line2D([], [], color="black", linestyle="--"), "target"))
+    keys.append((Patch(color=SHADE), "scored window"))
+    axes[0].figure.legend(
+        *zip(*keys, strict=True), loc="outside upper center", ncols=max(2 * columns, 4), frameon=False
+    )
     return finish(axes[0], path)
 
 
@@ -72,6 +93,11 @@ def accuracy(recording: Recording, *, align: str = "onset", path: PathLike | Non
 
     One label a trial is compared at every step, so the curve shows when the answer appears. Labels for each step are
     compared inside the window only. The dashed line is the score of always naming the commonest class.
+
+    Example:
+        >>> from snn_trainer.recording import example
+        >>> accuracy(example()).axes[0].get_xlabel()
+        'Time since onset (ms)'
     """
     targets, _ = _labels(recording, "accuracy", align)
     right = (recording.outputs.argmax(2) == targets).astype(np.float32)
@@ -91,14 +117,21 @@ def accuracy(recording: Recording, *, align: str = "onset", path: PathLike | Non
 
 
 def confusion(recording: Recording, *, path: PathLike | None = None) -> Figure:
-    """How many trials, or scored steps, of each true class were given each class."""
+    """How many trials, or scored steps, of each true class were given each class.
+
+    Example:
+        >>> from snn_trainer.recording import example
+        >>> confusion(example()).axes[0].get_title()
+        '... % of 12 trials correct'
+    """
     true, predicted = _labels(recording, "confusion")
     unit = "steps" if 2 in (true.ndim, predicted.ndim) else "trials"
     if unit == "steps":
         true, predicted = (np.broadcast_to(k, recording.window.shape)[recording.window] for k in (true, predicted))
     names = class_names(recording)
     counts = np.zeros((len(names), len(names)), int)
-    np.add.at(counts, (true, predicted), 1)
+    answered = predicted >= 0  # A trial whose window is empty has -1.
+    np.add.at(counts, (true[answered], predicted[answered]), 1)
     shares = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
 
     side = min(3.4 + 0.25 * len(names), 9)
@@ -112,9 +145,62 @@ def confusion(recording: Recording, *, path: PathLike | None = None) -> Figure:
         ax.set_xticks(range(len(names)), names, rotation=90 if crowded else 0)
         ax.set_yticks(range(len(names)), names)
     if len(names) <= _MOST_NAMED:
-        for row, column in np.argwhere(counts):
-            ink = "white" if shares[row, column] > 55 else "black"
-            ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, fontsize="small")
+        for y, x in np.argwhere(counts):
+            ink = "white" if shares[y, x] > 55 else "black"
+            ax.text(x, y, str(counts[y, x]), ha="center", va="center", color=ink, fontsize="small")
+    return finish(ax, path)
+
+
+def psychometric(
+    recording: Recording, *, by: str, choice: str | int | None = None, path: PathLike | None = None
+) -> Figure:
+    """How often the network makes one choice, against a property of the trials, with 95 % Wilson intervals.
+
+    The dashed line shows how often that choice is the trial's label: the right answer, or the animal's.
+
+    Args:
+        recording: a Classifier's. With a class at each step, the last one scored is the trial's choice.
+        by: a column of ``recording.info``. Over 15 distinct numbers are put into 15 groups.
+        choice: a class's name or number. Default: the last class.
+        path: where to save the figure.
+
+    Example:
+        >>> from snn_trainer.recording import example
+        >>> curve = psychometric(example(), by="coherence", choice="right").axes[0].get_lines()[0]
+        >>> curve.get_xdata().round(3).tolist()
+        [-0.5, -0.1, 0.1, 0.5]
+    """
+    from scipy.stats import binomtest  # Slow to import, and no other plot needs it.
+
+    check(recording)
+    if recording.predictions is None:
+        raise InputError("The psychometric plot needs a Classifier's recording, which holds choices. Try outputs.")
+    names = class_names(recording)
+    choice = names[-1] if choice is None else choice
+    if isinstance(choice, str):
+        one_of("choice", choice, names)
+    chosen = names.index(choice) if isinstance(choice, str) else index("choice", choice, len(names))
+    answered = recording.window.any(0)
+    values = column(recording, by)[answered]
+    groups = levels(by, values, _MOST_POINTS)
+    is_numeric = values.dtype.kind in "iuf"
+    x = np.array([values[members].mean() for members in groups.values()]) if is_numeric else np.arange(len(groups))
+
+    made = trial_labels(recording, recording.predictions)[answered] == chosen
+    tests = [binomtest(int(made[members].sum()), len(members)) for members in groups.values()]
+    low, high = 100 * np.transpose([test.proportion_ci(method="wilson") for test in tests])
+    (ax,) = panels(size=(5, 4))
+    solid, dashed = ("-", "--") if is_numeric else ("", "")
+    ax.plot(x, [100 * test.statistic for test in tests], "o", linestyle=solid, color=PALETTE[0], label="network")
+    ax.vlines(x, low, high, color=PALETTE[0], linewidth=1)
+    if recording.targets is not None:
+        labelled = trial_labels(recording, recording.targets)[answered] == chosen
+        shares = [100 * labelled[members].mean() for members in groups.values()]
+        ax.plot(x, shares, "x", linestyle=dashed, color=GREY, linewidth=1, label="labels")
+    if not is_numeric:
+        ax.set_xticks(x, list(groups))
+    ax.set(xlabel=by, ylabel=f"Chose {names[chosen]} (%)", ylim=(-2, 102))
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return finish(ax, path)
 
 
@@ -126,8 +212,10 @@ def _labels(recording: Recording, plot: str, align: str | None = None) -> tuple[
 
 
 def _verdict(recording: Recording, trial: int) -> str:
-    names, true, predicted = class_names(recording), recording.targets, recording.predictions
-    if predicted is None or predicted.ndim != 1:
+    names = class_names(recording)
+    true = recording.targets
+    predicted = recording.predictions
+    if predicted is None or predicted.ndim != 1 or predicted[trial] < 0:
         return ""
     truth = "" if true is None or true.ndim != 1 else f" true {names[true[trial]]},"
     return f":{truth} predicted {names[predicted[trial]]}"
@@ -141,8 +229,7 @@ def _draw_target(
     if has_labels(recording):
         label = targets[trial] if targets.ndim == 1 else targets[: len(times), trial]
         for k, colour in enumerate(palette):
-            edges = times[0] + recording.dt * np.flatnonzero(np.diff(np.r_[False, scored & (label == k), False]))
-            for start, stop in edges.reshape(-1, 2):
+            for start, stop in times[0] + recording.dt * spans(scored & (label == k)):
                 ax.axvspan(start, stop, ymin=0.95, color=colour, linewidth=0)
         ax.margins(y=0.12)
         return

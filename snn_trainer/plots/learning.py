@@ -30,6 +30,11 @@ def loss(*runs: Any, labels: Sequence[str] | None = None, path: PathLike | None 
             ``seed-0``, ``seed-1``, ... is drawn as their mean, in a band from the lowest to the highest.
         labels: a name for each run. Default: the folders' names.
         path: where to save the figure.
+
+    Example:
+        >>> figure = loss({"train_loss": [0.9, 0.4, 0.2], "val_loss": [1.0, 0.6, 0.5]})
+        >>> [line.get_ydata().tolist() for line in figure.axes[0].get_lines()]
+        [[0.9, 0.4, 0.2], [1.0, 0.6, 0.5]]
     """
     if not runs:
         raise InputError("Give at least one run folder or history to plot.")

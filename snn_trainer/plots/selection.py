@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from ..errors import InputError, one_of, whole_number
 from ..recording import Recording
-from .style import GREY, PALETTE, SHADE, colours
+from .style import GREY, PALETTE, SHADE, colours, shades
 
 Condition = tuple[str, np.ndarray, Any]  # Its name, its trials' indices and its colour.
 
@@ -47,23 +46,59 @@ def has_labels(recording: Recording) -> bool:
     return recording.predictions is not None and recording.targets is not None
 
 
-def conditions(recording: Recording) -> list[Condition]:
-    """The trials by class, or by quarter of a single target value, or else all together."""
-    targets = recording.targets
+def column(recording: Recording, name: str) -> np.ndarray:
+    if not recording.info:
+        raise InputError(f"There is no column {name!r}: these trials have no info. Give it as Trials(info={{...}}).")
+    one_of("by", name, list(recording.info))
+    return recording.info[name]
+
+
+def trial_labels(recording: Recording, labels: np.ndarray) -> np.ndarray:
+    """(N,) classes. With one at each step, the last one scored stands for the trial."""
     steps, trials = recording.window.shape
+    if labels.size == trials:
+        return labels.ravel()
+    return labels[steps - 1 - recording.window[::-1].argmax(0), np.arange(trials)]
+
+
+def levels(name: str, values: np.ndarray, most: int) -> dict[str, np.ndarray]:
+    """The indices of each value, by its text. Numbers are joined into at most ``most`` ranges, and NaN is left out."""
+    if values.dtype.kind not in "iuf":
+        return {str(value): np.flatnonzero(values == value) for value in np.unique(values)}
+    distinct = np.unique(values[np.isfinite(values)])
+    if not len(distinct):
+        raise InputError(f"No trial has a value for {name}.")
+    ranges = np.array_split(distinct, min(most, len(distinct)))
+    ends = np.unique([part[[0, -1]] for part in ranges])
+    digits = next(n for n in range(3, 18) if n == 17 or len({f"{end:.{n}g}" for end in ends}) == len(ends))
+
+    def text(value: Any) -> str:
+        return f"{value:.0f}" if value == round(value) else f"{value:.{digits}g}"
+
+    names = [text(part[0]) if len(part) == 1 else f"{text(part[0])} to {text(part[-1])}" for part in ranges]
+    return {name: np.flatnonzero(np.isin(values, part)) for name, part in zip(names, ranges, strict=True)}
+
+
+def conditions(recording: Recording, by: str | None = None) -> list[Condition]:
+    """The trials by a column of their info; else by class, by quarter of a single target value, or all together."""
+    targets = recording.targets
+    trials = len(recording.lengths)
+    if by is not None:
+        return _by_value(by, column(recording, by), most=12)
     if targets is not None and has_labels(recording):
-        if targets.ndim == 2:  # With a label at each step, the last one scored stands for the trial.
-            targets = targets[steps - 1 - recording.window[::-1].argmax(0), np.arange(trials)]
+        labels = trial_labels(recording, targets)
         names = class_names(recording)
-        members = [np.flatnonzero(targets == k) for k in range(len(names))]
+        members = [np.flatnonzero(labels == k) for k in range(len(names))]
         return [found for found in zip(names, members, colours(len(names)), strict=True) if len(found[1])]
     if targets is not None and targets.shape in ((trials,), (trials, 1)):
-        values = targets.ravel()
-        levels = np.array_split(np.unique(values), min(4, len(np.unique(values))))
-        names = [f"target {v[0]:.2g}" + (f" to {v[-1]:.2g}" if len(v) > 1 else "") for v in levels]
-        members = [np.flatnonzero(np.isin(values, level)) for level in levels]
-        return list(zip(names, members, colormaps["viridis"](np.linspace(0, 0.85, len(levels))), strict=True))
+        return _by_value("target", targets.ravel(), most=4)
     return [("all trials", np.arange(trials), PALETTE[0])]
+
+
+def _by_value(name: str, values: np.ndarray, most: int) -> list[Condition]:
+    groups = levels(name, values, most)
+    palette = shades(len(groups)) if values.dtype.kind in "iuf" else colours(len(groups))
+    return [(f"{name} {text}", groups[text], colour) for text, colour in zip(groups, palette, strict=True)]
 
 
 def mean_and_error(aligned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,11 +115,14 @@ def trial_times(recording: Recording, trial: int, align: str | None) -> np.ndarr
     return (np.arange(recording.lengths[trial]) - zero) * recording.dt
 
 
+def spans(flags: np.ndarray) -> np.ndarray:
+    """(runs, 2): the first step of each run of True, and the step after its last."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
 def shade_window(ax: Axes, recording: Recording, trial: int, align: str | None) -> None:
     times = trial_times(recording, trial, align)
-    inside = recording.window[: len(times), trial]
-    edges = times[0] + recording.dt * np.flatnonzero(np.diff(np.r_[False, inside, False]))
-    for start, stop in edges.reshape(-1, 2):
+    for start, stop in times[0] + recording.dt * spans(recording.window[: len(times), trial]):
         ax.axvspan(start, stop, color=SHADE, linewidth=0, zorder=0)
     ax.set_xlim(times[0], times[-1] + recording.dt)
 

@@ -1,0 +1,86 @@
+"""Decoded values against the true ones."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..errors import InputError, positive
+from ..recording import Recording
+from .selection import check, index
+from .style import GREY, PALETTE, PathLike, finish, panels
+
+_SHOWN_STEPS = 600
+_MOST_OUTPUTS = 8
+_MOST_DOTS = 5000
+
+
+def decoded(
+    recording: Recording, *, trial: int | None = None, span_ms: float | None = None, path: PathLike | None = None
+) -> Figure:
+    """Each output's decoded trace over the true one, beside a scatter of the two and their R².
+
+    R² = 1 - Σ (decoded - true)² / Σ (true - its mean)², over every scored step, drawn or not. Where each trial has one
+    target, its outputs are averaged over the window and the trace runs over the trials. Up to 8 outputs are drawn.
+
+    Args:
+        recording: of trials with float targets.
+        trial: the one trial to show and score. Default: all of them, end to end.
+        span_ms: how much of the traces to draw, from their start. Default: 600 steps.
+        path: where to save the figure.
+
+    Example:
+        >>> from dataclasses import replace
+        >>> from snn_trainer.recording import example
+        >>> perfect = replace(example(), targets=example().outputs, predictions=None)
+        >>> decoded(perfect).axes[1].get_title()
+        'R² = 1.000'
+    """
+    check(recording)
+    if recording.targets is None or recording.predictions is not None:
+        raise InputError("The decoded plot needs trials whose targets are floats. For classes, try outputs.")
+    _, count, width = recording.outputs.shape
+    chosen = np.arange(count) if trial is None else np.array([index("trial", trial, count)])
+    outputs = recording.outputs[:, chosen].swapaxes(0, 1)
+    window = recording.window[:, chosen].T
+    if recording.targets.shape in ((count,), (count, width)):
+        if span_ms is not None:
+            raise InputError("span_ms is for targets at each step, but these trials have one each.")
+        true = recording.targets.reshape(count, width)[chosen]
+        made = (outputs * window[..., None]).sum(1) / np.maximum(window.sum(1, keepdims=True), 1)
+        scored = window.any(1)
+        x = chosen
+        label = "Trial"
+    else:
+        inside = np.arange(window.shape[1]) < recording.lengths[chosen, None]
+        true = recording.targets.reshape(recording.outputs.shape)[:, chosen].swapaxes(0, 1)[inside]
+        made = outputs[inside]
+        scored = window[inside]
+        steps = _SHOWN_STEPS if span_ms is None else round(positive("span_ms", span_ms) / recording.dt)
+        x = np.arange(min(steps, len(true))) * recording.dt / 1000
+        label = "Time (s)" if len(chosen) == 1 else "Time, with the trials end to end (s)"
+    if not scored.any():
+        raise InputError("No step of these trials is scored, so there is nothing to compare.")
+
+    rows = min(width, _MOST_OUTPUTS)
+    axes = panels(rows, 2, size=(5, 2.4), width_ratios=(3.5, 1))
+    for k, trace, scatter in zip(range(rows), axes[::2], axes[1::2], strict=True):
+        for values, colour, name in ((true, GREY, "true"), (made, PALETTE[1], "decoded")):
+            trace.plot(x, np.where(scored, values[:, k], np.nan)[: len(x)], color=colour, linewidth=1, label=name)
+        trace.set_ylabel(f"Output {k}")
+        _scatter(scatter, true[scored, k], made[scored, k])
+    axes[-2].set_xlabel(label)
+    axes[-1].set_xlabel("True")
+    axes[0].legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return finish(axes[0], path)
+
+
+def _scatter(ax: Axes, true: np.ndarray, made: np.ndarray) -> None:
+    every = -(-len(true) // _MOST_DOTS)
+    opacity = float(np.clip(300 / len(true), 0.1, 1))
+    ax.plot(true[::every], made[::every], ".", color=PALETTE[1], markersize=3, alpha=opacity, rasterized=True)
+    ax.plot(*[[true.min(), true.max()]] * 2, color=GREY, linewidth=0.8, linestyle="--")
+    ax.set_ylabel("Decoded")
+    if np.ptp(true) > 0:
+        ax.set_title(f"R² = {1 - np.mean((made - true) ** 2, dtype=float) / true.var(dtype=float):.3f}", size="medium")
+    else:
+        ax.set_title("The target is constant", size="medium")
