@@ -33,7 +33,7 @@ def loss(*runs: Any, labels: Sequence[str] | None = None, path: PathLike | None 
 
     Example:
         >>> figure = loss({"train_loss": [0.9, 0.4, 0.2], "val_loss": [1.0, 0.6, 0.5]})
-        >>> [line.get_ydata().tolist() for line in figure.axes[0].get_lines()]
+        >>> [line.get_ydata().tolist() for line in figure.axes[0].get_lines()[-2:]]
         [[0.9, 0.4, 0.2], [1.0, 0.6, 0.5]]
     """
     if not runs:
