@@ -1,0 +1,179 @@
+"""A block and its derivative, written out as C++.
+
+The code is written in terms of ``Real``, ``Mask``, ``splat``, ``choose``, ``negate`` and the functions of ``op::``,
+which each platform's header defines: a ``Real`` is a SIMD vector of neurons on a CPU, and one neuron elsewhere.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+from .circuit import Arrays, Block, UnavailableError
+
+_SAME = ("copy", "copy_p", "stop_gradient", "broadcast_in_dim", "optimization_barrier")
+_FUNCTIONS = (
+    "abs", "atan", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor", "log", "log1p", "sin", "sinh", "sqrt", "tan",
+    "tanh",
+)  # fmt: skip
+_OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "div": "/", "gt": ">", "ge": ">=", "lt": "<",
+              "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"}  # fmt: skip
+_SPELLINGS = {
+    **dict.fromkeys(_SAME, "{0}"),
+    **{name: f"op::{name}({{0}})" for name in _FUNCTIONS},
+    **{name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()},
+    "neg": "-{0}",
+    "not": "negate({0})",
+    "square": "{0} * {0}",
+    "one_minus_square": "(splat(1) - {0}) * (splat(1) + {0})",
+    "pow": "op::pow({0}, {1})",
+    "rem": "op::fmod({0}, {1})",
+    "exp2": "op::pow(splat(2), {0})",
+    "rsqrt": "splat(1) / op::sqrt({0})",
+    "logistic": "splat(1) / (splat(1) + op::exp(-{0}))",
+    "max": "choose(({0} > {1}) | ({0} != {0}), {0}, {1})",
+    "min": "choose(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "clamp": "choose({1} < {0}, {0}, choose({1} > {2}, {2}, {1}))",
+    "sign": "choose({0} > splat(0), splat(1), choose({0} < splat(0), splat(-1), {0}))",
+    "is_finite": "op::abs({0}) < splat(INFINITY)",
+    "heaviside_surrogate_gradient": "choose({0} >= splat(0), splat(1), splat(0))",  # BrainPy's own surrogates.
+}
+_TRUNCATED = "choose({0} < splat(0), op::ceil({0}), op::floor({0}))"
+_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
+# Not a scalar: on one, a sum over neurons or trials would pass for an elementwise operation.
+_PROBE = jax.ShapeDtypeStruct((3, 5), jnp.float32)
+
+
+def block_source(block: Block, backward: bool = True) -> str:
+    """The body of a C++ struct with the block's function.
+
+    ``k`` holds the constants, ``s`` the state and ``in`` the ports. ``forward`` advances ``s`` and writes ``out``.
+    ``backward`` takes the state *before* the step, turns ``ds`` from the later state's gradient into this one's, writes
+    the ports' gradient to ``d_in``, and adds to ``dk``.
+    """
+
+    def step(k: Arrays, s: Arrays, ports: Arrays) -> tuple[Arrays, Arrays]:
+        probed = Block(block.function, block.width, block.outputs, (), k)
+        return probed.step(s, ports, jnp.zeros(_PROBE.shape, _PROBE.dtype))
+
+    def pull_back(k: Arrays, s: Arrays, ports: Arrays, ds: Arrays, d_outputs: Arrays) -> tuple[Arrays, ...]:
+        return jax.vjp(step, k, s, ports)[1]((ds, d_outputs))
+
+    k, dk = _elements("k", "dk", len(block.constants))
+    s, ds = _elements("s", "ds", len(block.rest))
+    ports, d_ports = _elements("in", "d_in", len(block.ports))
+    outputs, d_outputs = _elements("out", "d_out", len(block.outputs))
+    try:
+        source = f"""\
+  static constexpr int CONSTANTS = {len(k)}, STATES = {len(s)}, PORTS = {len(ports)}, OUTPUTS = {len(outputs)};
+  ST_INLINE static void forward(const Real* k, Real* s, const Real* in, Real* out) {{
+{_body(step, (k, s, ports), [f"{x} =" for x in s + outputs])}
+  }}
+"""
+        if backward:
+            results = [f"{x} +=" for x in dk] + [f"{x} =" for x in ds + d_ports]
+            source += f"""\
+  ST_INLINE static void backward(const Real* k, const Real* s, const Real* in, Real* ds, const Real* d_out, Real* d_in,
+                                 Real* dk) {{
+{_body(pull_back, (k, s, ports, ds, d_outputs), results)}
+  }}
+"""
+    except UnavailableError as error:
+        raise UnavailableError(f"{block.label} {error}") from None
+    return source
+
+
+def _elements(array: str, gradient: str, count: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return tuple(f"{array}[{i}]" for i in range(count)), tuple(f"{gradient}[{i}]" for i in range(count))
+
+
+def _body(function: Callable[..., Any], arguments: tuple, results: Sequence[str]) -> str:
+    try:
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):  # A mesh would add operations.
+            closed = jax.make_jaxpr(function)(*jax.tree.map(lambda _: _PROBE, arguments))
+    except (TypeError, ValueError) as error:
+        raise UnavailableError(f"does not treat each neuron alone ({str(error).splitlines()[0]})") from error
+    writer = _Writer()
+    # Copies, because the results overwrite the arrays that the arguments are read from.
+    values = writer.call(closed, [writer.define("Real", name) for name in jax.tree.leaves(arguments)])
+    writer.lines += [f"{result} {value};" for result, value in zip(results, values, strict=True)]
+    return "\n".join(f"    {line}" for line in writer.lines)
+
+
+class _Writer:
+    """Turns a jaxpr into one C++ definition an operation. Integers are held as floats."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def define(self, kind: str, expression: str) -> str:
+        name = f"x{len(self.lines)}"
+        self.lines.append(f"const {kind} {name} = {expression};")
+        return name
+
+    def call(self, closed: Any, arguments: Sequence[str]) -> list[str]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        names = dict(zip(jaxpr.constvars, map(_literal, getattr(closed, "consts", ())), strict=True))
+        names.update(zip(jaxpr.invars, arguments, strict=True))
+
+        def read(variable: Any) -> str:
+            return _literal(variable.val) if isinstance(variable, Literal) else names[variable]
+
+        for equation in jaxpr.eqns:
+            inputs = [read(variable) for variable in equation.invars]
+            if equation.primitive.name in _CALLS:
+                outputs = self.call(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs)
+            else:
+                expression = _spell(equation, inputs)
+                outputs = [self.define("Mask" if _is_bool(equation.outvars[0]) else "Real", expression)]
+            names.update(zip(equation.outvars, outputs, strict=True))
+        return [read(variable) for variable in jaxpr.outvars]
+
+
+def _is_bool(variable: Any) -> bool:
+    return variable.aval.dtype == np.bool_
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, jax.core.Tracer) or np.size(value) != 1:
+        raise UnavailableError("uses an array from outside; return it from prepare() instead")
+    value = np.asarray(value).item()
+    if isinstance(value, bool):
+        return f"(splat({int(value)}) > splat(0))"
+    if math.isnan(value):
+        return "splat(NAN)"
+    if abs(value) > np.finfo(np.float32).max.item():
+        return "splat(INFINITY)" if value > 0 else "splat(-INFINITY)"
+    return f"splat({float(np.float32(value))!r}f)"
+
+
+def _spell(equation: JaxprEqn, x: list[str]) -> str:
+    name = equation.primitive.name
+    if len(equation.outvars) == 1:
+        result = equation.outvars[0].aval.dtype  # type: ignore[attr-defined]
+        flags = [_is_bool(variable) for variable in equation.invars]
+        if name == "convert_element_type" and result.name not in ("float16", "bfloat16"):
+            return _converted(x[0], flags[0], result)
+        if name == "select_n" and flags[0]:
+            return f"({x[0]} & {x[2]}) | (negate({x[0]}) & {x[1]})" if flags[1] else f"choose({x[0]}, {x[2]}, {x[1]})"
+        if name == "integer_pow":
+            product = " * ".join([x[0]] * abs(equation.params["y"])) or "splat(1)"
+            return product if equation.params["y"] >= 0 else f"splat(1) / ({product})"
+        if name == "div" and jnp.issubdtype(result, jnp.integer):
+            return _TRUNCATED.format(f"{x[0]} / {x[1]}")
+        is_logical = name in ("and", "or", "xor", "not")
+        if name in _SPELLINGS and (name in (*_SAME, "eq", "ne") or any(flags) == is_logical):
+            return _SPELLINGS[name].format(*x)
+    raise UnavailableError(f"uses the operation {name!r}, which has no C++ spelling here")
+
+
+def _converted(x: str, is_bool: bool, dtype: np.dtype) -> str:
+    if dtype == np.bool_:
+        return x if is_bool else f"{x} != splat(0)"
+    if is_bool:
+        return f"choose({x}, splat(1), splat(0))"
+    return _TRUNCATED.format(x) if jnp.issubdtype(dtype, jnp.integer) else x
