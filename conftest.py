@@ -1,10 +1,21 @@
-"""How the examples in the package's docstrings are run. The tests' own fixtures are in tests/conftest.py."""
+"""What the tests and the docstrings' examples share. The tests' own fixtures are in tests/conftest.py."""
 
+import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).parent / "tests"
+ROOT = Path(__file__).parent
+TESTS = ROOT / "tests"
+
+# Tests are small, so most of their time would go into XLA's optimiser. `XLA_FLAGS= pytest` runs with it.
+QUICK_XLA = ["--xla_backend_optimization_level=0"]
+if version("jaxlib").startswith("0.10."):  # Later versions abort on this flag.
+    QUICK_XLA.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_XLA))
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "xla"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def pytest_ignore_collect(collection_path):
@@ -13,6 +24,11 @@ def pytest_ignore_collect(collection_path):
     if is_helper and collection_path.is_relative_to(TESTS):
         return True
     return None
+
+
+def pytest_itemcollected(item):
+    if isinstance(item, pytest.DoctestItem):
+        item.add_marker("once")
 
 
 @pytest.fixture(autouse=True)
