@@ -1,12 +1,15 @@
 """A batch of trials, padded to a fixed shape: what the compiled step and a subclass's hooks receive."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from .errors import InputError
 
 NO_SPIKE = np.iinfo(np.int32).max
 TRIAL_AXIS = "trials"  # Its name on a mesh of devices.
@@ -36,6 +39,53 @@ class SpikeList:
 
 
 @jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Tags:
+    """A column of text in a batch. JAX holds no text, so each value travels as a 64-bit hash, and can be compared.
+
+    Whole numbers past 32 bits, such as ids, travel in the same way.
+
+    Attributes:
+        codes: uint32 (B, 2).
+
+    Example:
+        >>> sides = Tags.of(np.array(["left", "right", "left"]))
+        >>> (sides == "left").tolist(), sides.isin(["right", "up"]).tolist()
+        ([True, False, True], [False, True, False])
+    """
+
+    codes: Any
+
+    @staticmethod
+    def of(values: np.ndarray) -> "Tags":
+        digests = b"".join(hashlib.blake2b(str(value).encode(), digest_size=8).digest() for value in values.flat)
+        return Tags(np.frombuffer(digests, "<u4").reshape(*values.shape, 2))
+
+    def __eq__(self, value: object) -> Any:
+        other = value if isinstance(value, Tags) else Tags.of(np.asarray(value))
+        return (self.codes == other.codes).all(-1)
+
+    def __ne__(self, value: object) -> Any:
+        return ~(self == value)
+
+    def isin(self, values: Iterable[str | int]) -> Any:
+        """Bool (B,): whether each trial's value is one of these."""
+        return (self.codes[..., None, :] == Tags.of(np.array(list(values))).codes).all(-1).any(-1)
+
+    def __array__(self, *_: object, **__: object) -> np.ndarray:
+        raise InputError('A column of text in a batch can only be compared: use == "name", != or .isin([...]).')
+
+
+class _NoSuchColumnError(InputError, KeyError):
+    __str__ = InputError.__str__
+
+
+class _Info(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise _NoSuchColumnError(f"These trials have no info[{name!r}]. Their columns are {sorted(self)}.")
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Batch:
     """B trials of T steps. Trials that only fill the batch up have length 0, and no weight in the loss.
@@ -47,6 +97,16 @@ class Batch:
         lengths: (B,) steps.
         events: each named event's (B,) step indices.
         mask: bool (T, B), False on steps that have no label; None if all have one.
+        info: each column of the trials' ``info``, (B,). A column of text can be compared, by ``==``, ``!=`` and
+            ``isin``, to give a bool (B,).
+
+    Example:
+        >>> from snn_trainer import Trials
+        >>> from snn_trainer.trials.access import make_batch
+        >>> trials = Trials(np.ones((4, 2, 3)), [0, 1], info={"gain": [0.5, 2.0], "side": ["left", "right"]})
+        >>> batch = make_batch(trials, [0, 1], size=2, steps=4)
+        >>> batch.steps, batch.size, batch.info["gain"].tolist(), (batch.info["side"] == "left").tolist()
+        (4, 2, [0.5, 2.0], [True, False])
     """
 
     _inputs: Any  # A SpikeList, or (T, B, F) of uint8 or float.
@@ -55,6 +115,11 @@ class Batch:
     events: dict[str, Any]
     mask: Any = None
     _per_step: bool = field(default=False, metadata={"static": True})  # Whether targets start with (T, B).
+    _info: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return _Info(self._info)
 
     @property
     def inputs(self) -> jax.Array:
@@ -109,4 +174,5 @@ def map_trials(function: Callable[[Any, int], Any], batch: Batch) -> Batch:
         lengths=function(batch.lengths, 0),
         events={name: function(steps, 0) for name, steps in batch.events.items()},
         mask=None if batch.mask is None else function(batch.mask, 1),
+        _info=jax.tree.map(lambda column: function(column, 0), batch._info),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..batch import Batch
 from .augment import Augment
-from .core import Trials
+from .core import Trials, contents_of
 
 
 def make_batch(trials: Trials, indices: Any, **options: Any) -> Batch:
@@ -33,3 +33,27 @@ def max_steps(augment: Augment | None, steps: int) -> int:
 def augment_settings(augment: Augment | None) -> dict[str, Any] | None:
     """What a run's configuration records."""
     return augment and dict(vars(augment))
+
+
+def holds_counts(trials: Trials) -> bool:
+    """Whether the inputs count spikes: binned from times, or whole numbers from 0 to 255 in any type."""
+    return contents_of(trials)[0].store.spikes
+
+
+def numbering_advice(trials: Trials) -> str | None:
+    """What to tell a user whose integer labels are not 0, 1, 2, ... and so ask for outputs that nothing trains."""
+    targets = trials.targets
+    if targets is None or targets.dtype.kind != "i" or trials.classes is not None:
+        return None
+    if trials.per_step:
+        inside = np.arange(trials.steps)[:, None] < trials.lengths
+        targets = targets[inside if trials.mask is None else inside & trials.mask]
+    found = np.unique(targets)
+    if np.array_equal(found, np.arange(len(found))):
+        return None
+    listed = ", ".join(map(str, found[:8])) + (", ..." if len(found) > 8 else "")
+    problem = "which cannot be negative" if found[0] < 0 else f"so they need {found[-1] + 1} outputs"
+    return (
+        f"The labels are {listed}. Integer labels are the numbers of outputs, counted from 0, {problem}. "
+        f"To number these {len(found)} classes from 0 and keep their names, give them as text: targets.astype(str)."
+    )

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..batch import NO_SPIKE, Batch, SpikeList
+from ..batch import NO_SPIKE, Batch, SpikeList, Tags
 from .augment import Augment, Variation, generators
 from .contents import Contents
 from .limits import check_cells
-from .store import Events, Store
+from .store import Store
 
 
 def plain_batch(data: Contents, rows: np.ndarray, size: int, steps: int, compact: bool, dtype: Any) -> Batch:
@@ -36,7 +36,7 @@ def plain_batch(data: Contents, rows: np.ndarray, size: int, steps: int, compact
         targets = _per_trial_targets(data, rows, size, dtype)
     events = {name: _filled(at[rows], size) for name, at in data.events.items()}
     mask = None if data.mask is None else per_step(data.mask, bool)
-    return Batch(inputs, targets, lengths, events, mask, data.per_step)
+    return Batch(inputs, targets, lengths, events, mask, data.per_step, _info(data, rows, size, dtype))
 
 
 def augmented_batch(
@@ -97,10 +97,10 @@ def augmented_batch(
             counts = np.bincount(positions, minlength=int(lengths[slot]) * store.channels).reshape(-1, store.channels)
             # Squeezing time can merge steps into a count that a byte would wrap.
             inputs[: lengths[slot], slot] = np.minimum(counts, 255) if store.fits_byte else counts
-    return Batch(inputs, targets, lengths, events, mask, data.per_step)
+    return Batch(inputs, targets, lengths, events, mask, data.per_step, _info(data, rows, size, dtype))
 
 
-def _spike_list(spikes: Sequence[np.ndarray], store: Events, size: int, steps: int) -> SpikeList:
+def _spike_list(spikes: Sequence[np.ndarray], store: Store, size: int, steps: int) -> SpikeList:
     positions = np.empty((size, store.capacity), np.int32)
     for slot, trial in enumerate(spikes):
         positions[slot, : len(trial)] = trial
@@ -113,6 +113,17 @@ def _per_trial_targets(data: Contents, rows: np.ndarray, size: int, dtype: Any) 
     if data.targets is None:
         return None
     return _filled(data.targets[rows].astype(_target_dtype(data.targets, dtype)), size)
+
+
+def _info(data: Contents, rows: np.ndarray, size: int, dtype: Any) -> dict[str, np.ndarray | Tags]:
+    info: dict[str, np.ndarray | Tags] = {}
+    for name, column in data.info.items():
+        if name in data.wide_columns:
+            info[name] = Tags(_filled(Tags.of(column[rows]).codes, size))
+        else:
+            narrow = bool if column.dtype == bool else _target_dtype(column, dtype)
+            info[name] = _filled(column[rows].astype(narrow), size)
+    return info
 
 
 def _target_dtype(targets: np.ndarray, dtype: Any) -> Any:

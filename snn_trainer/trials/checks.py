@@ -31,23 +31,35 @@ def as_numbers(name: str, value: Any, kinds: str = "biuf") -> np.ndarray:
     return array
 
 
+def as_text(array: np.ndarray) -> np.ndarray:
+    """An array of bytes, dates or text of any kind as NumPy's fixed-width text."""
+    if array.dtype.kind == "S":
+        return np.strings.decode(array, "utf-8", "replace")
+    return np.array(array.tolist(), str) if array.dtype.kind == "T" else array.astype(str)
+
+
+def as_vector(array: np.ndarray, size: int) -> np.ndarray:
+    """A row or a column of ``size`` values, as MATLAB and R save a vector, with one axis. Anything else unchanged."""
+    return array.reshape(size) if array.shape in ((1, size), (size, 1)) else array
+
+
 def refuse_trials(name: str, bad: np.ndarray, problem: Any, advice: str = "") -> None:
     """Raise if any trial is ``bad``; ``problem(trial)`` says what is wrong with the first."""
     if bad.any():
-        trial, others = int(bad.argmax()), int(bad.sum()) - 1
-        more = f" (likewise {others} more trial{'s' * (others > 1)})" if others else ""
+        trial = int(bad.argmax())
+        others = int(bad.sum()) - 1
+        more = f" (likewise {others} more {'trials' if others > 1 else 'trial'})" if others else ""
         raise InputError(f"{name}: trial {trial} {problem(trial)}{more}. {advice}".strip())
 
 
 def step_indices(name: str, value: Any, trials: int, steps: int, dt: float | None) -> np.ndarray:
     """One whole, non-negative number a trial, not yet narrowed to int32."""
-    array = as_numbers(name, value, "iuf")
-    if array.shape not in ((trials,), (trials, 1)):
+    array = as_vector(as_numbers(name, value, "iuf"), trials)
+    if array.shape != (trials,):
         hint = BATCH_FIRST_HINT if array.shape[:1] == (steps,) and steps > 1 else ""
         if array.size == 1:
             hint = f" To give all trials the same step, pass np.full({trials}, step)."
         raise InputError(f"{name} must have one value a trial, shape ({trials},), not {array.shape}.{hint}")
-    array = array.reshape(trials)
     if array.dtype.kind == "f":
         broken = ~np.isfinite(array) | (array != np.floor(array))
         refuse_trials(name, broken, lambda i: f"has {array[i]!s}, which is not a whole number", _in_steps(dt))

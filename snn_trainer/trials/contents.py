@@ -1,12 +1,14 @@
 """Everything a set of trials holds, checked. A ``Trials`` is a choice of rows from one of these."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, positive
-from .checks import checked_events, is_per_trial_list
+from .checks import checked_events, is_per_trial_list, step_indices
+from .columns import Columns, ImageShape, checked_columns, checked_image_shape
 from .inputs import Layout, checked_inputs, time_first
 from .store import Store
 from .targets import checked_mask, checked_targets, class_names, encoded
@@ -14,6 +16,8 @@ from .targets import checked_mask, checked_targets, class_names, encoded
 
 @dataclass(frozen=True)
 class Contents:
+    """The fields mean what the attributes of ``Trials`` do. ``layout`` is the way back to the inputs' given shape."""
+
     store: Store
     steps: int
     targets: np.ndarray | None
@@ -22,16 +26,53 @@ class Contents:
     mask: np.ndarray | None
     dt: float | None
     classes: tuple[str, ...] | None
+    info: Columns
+    channel_info: Columns
+    image_shape: ImageShape | None
+    continuous: bool
+    starts: np.ndarray | None
     layout: Layout
+
+    def labels(self, rows: np.ndarray, *, with_steps: bool = True) -> dict[str, Any]:
+        """All that goes with the inputs of these rows, as keyword arguments for ``around``.
+
+        Without ``with_steps``, what has a value at each step is left as None.
+        """
+        targets = self.targets if with_steps or not self.per_step else None
+        mask = self.mask if with_steps else None
+        return {
+            "dt": self.dt,
+            "targets": None if targets is None else targets.take(rows, int(self.per_step)),
+            "per_step": self.per_step,
+            "events": {name: at[rows] for name, at in self.events.items()},
+            "mask": None if mask is None else mask.take(rows, 1),
+            "classes": self.classes,
+            "info": {name: column[rows] for name, column in self.info.items()},
+            "channel_info": self.channel_info,
+            "image_shape": self.image_shape,
+            "continuous": self.continuous,
+            "starts": None if self.starts is None else self.starts[rows],
+        }
+
+    @cached_property
+    def wide_columns(self) -> frozenset[str]:
+        """The columns of ``info`` whose values JAX cannot hold: text, and integers past 32 bits."""
+        return frozenset(
+            name
+            for name, column in self.info.items()
+            if column.dtype.kind == "U" or (column.dtype.kind in "iu" and (column != column.astype(np.int32)).any())
+        )
 
 
 def from_arrays(
-    inputs: Any, *, lengths: Any = None, dt: Any = None, batch_first: bool = False, **rest: Any
+    inputs: Any, *, lengths: Any = None, dt: Any = None, batch_first: bool = False, image_shape: Any = None, **rest: Any
 ) -> Contents:
     dt = checked_dt(dt)
     store, steps, layout = checked_inputs(inputs, lengths, dt, batch_first)
     listed = is_per_trial_list(inputs)
-    return around(store, steps, dt=dt, layout=layout, batch_first=batch_first, listed=listed, **rest)
+    return around(
+        store, steps, dt=dt, layout=layout, batch_first=batch_first, listed=listed, image_shape=image_shape, **rest
+    )
 
 
 def around(
@@ -44,13 +85,19 @@ def around(
     events: Any = None,
     mask: Any = None,
     classes: Any = None,
+    info: Any = None,
+    channel_info: Any = None,
+    image_shape: Any = None,
+    continuous: bool = False,
+    starts: Any = None,
     layout: Layout = time_first,
     batch_first: bool = False,
     listed: bool = False,
     per_step: bool | None = None,
 ) -> Contents:
-    """Check what goes with inputs that are already stored. ``per_step`` is given where a file records it."""
-    lengths, names = store.lengths, class_names(classes)
+    """Check what goes with inputs that are already stored. ``per_step`` is given where it is already known."""
+    lengths = store.lengths
+    names = class_names(classes)
     if targets is None:
         per_step = False
     else:
@@ -63,8 +110,26 @@ def around(
         targets, names = encoded(targets, names, per_step)
     if mask is not None:
         mask = checked_mask(mask, lengths, steps, batch_first=batch_first, listed=listed)
-    events = checked_events(onsets, events, lengths, steps, dt)
-    return Contents(store, steps, targets, per_step, events, mask, dt, names, layout)
+    if starts is not None:
+        starts = step_indices("starts", starts, len(lengths), steps, dt).astype(np.int64)
+    elif continuous:
+        starts = np.cumsum(lengths, dtype=np.int64) - lengths
+    return Contents(
+        store=store,
+        steps=steps,
+        targets=targets,
+        per_step=per_step,
+        events=checked_events(onsets, events, lengths, steps, dt),
+        mask=mask,
+        dt=dt,
+        classes=names,
+        info=checked_columns("info", info, len(lengths), "trial"),
+        channel_info=checked_columns("channel_info", channel_info, store.channels, "channel"),
+        image_shape=checked_image_shape(image_shape, store.channels),
+        continuous=bool(continuous),
+        starts=starts,
+        layout=layout,
+    )
 
 
 def checked_dt(dt: Any) -> float | None:

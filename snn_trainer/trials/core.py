@@ -1,20 +1,24 @@
 """The ``Trials`` class."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from ..files import atomic
-from . import hdf5, npz, spike_times, splits
+from . import continuous, hdf5, joining, npz, spike_times, splits
 from .augment import Augment
-from .checks import as_array
-from .contents import Contents, from_arrays
+from .checks import as_array, is_per_trial_list
+from .contents import Contents, around, checked_dt, from_arrays
 from .fingerprint import fingerprint
+from .inputs import Chosen
 from .limits import check_size
 from .records import arguments_of
 from .storage import PathLike, is_hdf5, reading
+from .store import Gathered
 
 if TYPE_CHECKING:
     from ..batch import Batch
@@ -22,6 +26,18 @@ if TYPE_CHECKING:
 
 class _NoSuchTrialError(InputError, IndexError):
     pass
+
+
+class _Table(dict[str, np.ndarray]):
+    """Columns by name. Writing to this copy would change nothing, so it raises instead."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise InputError('Trials never change. For another column, use trials.replace(info=trials.info | {"name": x}).')
+
+    __setitem__ = __delitem__ = update = pop = setdefault = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, np.ndarray]]]:
+        return dict, (dict(self),)
 
 
 class Trials:
@@ -38,6 +54,10 @@ class Trials:
         mask: bool (T, N), False on steps that have no label.
         batch_first: inputs are (N, T, F); per-step targets and the mask may then start with (N, T) too.
         classes: the names of classes 0, 1, ... Text targets are numbered in this order, else in sorted order.
+        info: what else is known of each trial, as ``{name: (N,) numbers or text}`` or a data frame.
+        channel_info: likewise of each channel, ``{name: (F,)}``: a unit's id, its area.
+        image_shape: (channels, height, width), if each step is an image that is flat in that order.
+        continuous: the trials are unbroken stretches of a recording, to be split in time. See ``from_continuous``.
 
     Example:
         >>> trials = Trials(np.zeros((50, 3, 8)), ["left", "right", "left"], onsets=[10, 25, 12], dt=4.0)
@@ -61,10 +81,15 @@ class Trials:
         mask: Any = None,
         batch_first: bool = False,
         classes: Sequence[str] | None = None,
+        info: Mapping[str, ArrayLike] | None = None,
+        channel_info: Mapping[str, ArrayLike] | None = None,
+        image_shape: Sequence[int] | None = None,
+        continuous: bool = False,
     ) -> None:
         self._data = from_arrays(
             inputs, targets=targets, onsets=onsets, lengths=lengths, dt=dt, events=events, mask=mask,
-            batch_first=batch_first, classes=classes,
+            batch_first=batch_first, classes=classes, info=info, channel_info=channel_info, image_shape=image_shape,
+            continuous=continuous,
         )  # fmt: skip
         self._rows = np.arange(len(self._data.store.lengths))
 
@@ -88,6 +113,8 @@ class Trials:
         time_unit: str | None = None,
         channels: int | None = None,
         classes: Sequence[str] | None = None,
+        info: Mapping[str, ArrayLike] | None = None,
+        channel_info: Mapping[str, ArrayLike] | None = None,
     ) -> "Trials":
         """Count spikes in half-open bins of ``dt`` milliseconds from each trial's start.
 
@@ -101,7 +128,7 @@ class Trials:
         """
         data = spike_times.from_spike_times(
             spikes, targets=targets, dt=dt, start=start, stop=stop, onset=onset, events=events, time_unit=time_unit,
-            channels=channels, classes=classes,
+            channels=channels, classes=classes, info=info, channel_info=channel_info,
         )  # fmt: skip
         return cls._of(data)
 
@@ -117,6 +144,59 @@ class Trials:
         return cls.from_spike_times(**arguments) if "spikes" in arguments else cls(**arguments)
 
     @classmethod
+    def from_continuous(
+        cls,
+        inputs: ArrayLike,
+        targets: ArrayLike | None = None,
+        *,
+        dt: float | None = None,
+        length: int | None = None,
+        stride: int | None = None,
+        warmup: int = 0,
+        mask: ArrayLike | None = None,
+        classes: Sequence[str] | None = None,
+        channel_info: Mapping[str, ArrayLike] | None = None,
+    ) -> "Trials":
+        """One unbroken recording, whole or cut into pieces. Either way ``split`` and ``folds`` go by time.
+
+        Args:
+            inputs: (T, F).
+            targets: (T,) or (T, K). A step with NaN among its targets is a gap, which is not scored.
+            dt: milliseconds in a step.
+            length, stride, warmup: in steps, as for ``pieces``. Without ``length`` the recording stays one trial.
+            mask: bool (T,), False on further steps that have no label.
+
+        Example:
+            >>> x, y = np.ones((100, 8)), np.ones((100, 2))
+            >>> Trials.from_continuous(x, y, dt=50.0, length=60, stride=20, warmup=10)
+            Trials(3 trials, 60 steps of 50 ms, 8 channels, float targets at each step)
+            >>> [part.steps for part in Trials.from_continuous(x, y, dt=50.0).split(0.2)]
+            [80, 20]
+        """
+        whole = cls._of(continuous.recording(inputs, targets, mask, dt=dt, classes=classes, channel_info=channel_info))
+        if length is not None:
+            return whole.pieces(length, stride=stride, warmup=warmup)
+        if stride is not None or warmup:
+            raise InputError("stride and warmup say how pieces are cut, so they need length=, the steps in a piece.")
+        return whole
+
+    @classmethod
+    def concat(cls, parts: Iterable["Trials"]) -> "Trials":
+        """The trials of each part, one after another. No inputs are copied or read.
+
+        The parts must agree in their channels, ``dt``, kind of targets, and names of events and columns. Classes are
+        matched by name.
+
+        Example:
+            >>> monday = Trials(np.ones((5, 2, 3)), ["up", "up"], info={"day": ["mon", "mon"]})
+            >>> friday = Trials(np.ones((9, 1, 3)), ["down"], info={"day": ["fri"]})
+            >>> both = Trials.concat([monday, friday])
+            >>> both.classes, both.targets.tolist(), both.lengths.tolist(), both.info["day"].tolist()
+            (('down', 'up'), [1, 1, 0], [5, 5, 9], ['mon', 'mon', 'fri'])
+        """
+        return cls._of(joining.joined([contents_of(part) for part in parts]))
+
+    @classmethod
     def load(cls, path: PathLike) -> "Trials":
         """Read a ``.npz`` file, or open a ``.h5`` file, whose inputs stay on disk until a batch needs them."""
         read = hdf5.read if is_hdf5(path) else npz.read
@@ -129,24 +209,16 @@ class Trials:
             with atomic(path) as scratch:
                 hdf5.write(scratch, [(self._data, self._rows)])
             return
-        names = ("inputs", "targets", "onsets", "lengths", "dt", "mask", "classes", "per_step")
-        events = {f"event_{name}": at for name, at in self.events.items() if name != "onset"}
         with atomic(path) as scratch:
-            npz.write(scratch, {name: getattr(self, name) for name in names} | events)
+            npz.write(scratch, self.inputs, self.lengths, self._data.labels(self._rows))
 
     @classmethod
     def save_parts(cls, path: PathLike, parts: Iterable["Trials"]) -> "Trials":
         """Join sets of trials into one ``.h5`` file and open it. From a generator, one part is in memory at a time."""
         if not is_hdf5(path):
             raise InputError(f"{path}: parts are saved to a .h5 file.")
-
-        def unpacked(part: Any) -> tuple[Contents, np.ndarray]:
-            if not isinstance(part, Trials):
-                raise InputError(f"Each part must be a Trials, not a {type(part).__name__}.")
-            return part._data, part._rows
-
         with atomic(path) as scratch:
-            hdf5.write(scratch, map(unpacked, parts))
+            hdf5.write(scratch, map(contents_of, parts))
         return cls.load(path)
 
     @property
@@ -181,6 +253,34 @@ class Trials:
     @property
     def mask(self) -> np.ndarray | None:
         return None if self._data.mask is None else _frozen(self._data.mask.take(self._rows, 1))
+
+    @property
+    def info(self) -> dict[str, np.ndarray]:
+        """Each named column's (N,) numbers or text. To add one, see ``replace``."""
+        return _Table({name: _frozen(column[self._rows]) for name, column in self._data.info.items()})
+
+    @property
+    def channel_info(self) -> dict[str, np.ndarray]:
+        """Each named column's (F,) numbers or text."""
+        return _Table({name: _frozen(column) for name, column in self._data.channel_info.items()})
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """(channels, height, width), if each step is an image."""
+        return self._data.image_shape
+
+    @property
+    def continuous(self) -> bool:
+        """Whether these are uncut stretches of a recording: marked so, or made as one trial with per-step targets."""
+        data = self._data
+        return data.continuous or (len(data.store.lengths) == 1 and data.per_step and data.starts is None)
+
+    @property
+    def starts(self) -> np.ndarray | None:
+        """(N,) the step of a continuous recording at which each stretch or piece begins; None for other trials."""
+        if self._data.starts is None:
+            return _frozen(np.zeros(len(self), np.int64)) if self.continuous else None
+        return _frozen(self._data.starts[self._rows])
 
     @property
     def dt(self) -> float | None:
@@ -241,19 +341,133 @@ class Trials:
             f"{labels}{' at each step' * self.per_step})"
         )
 
-    def split(self, fraction: float = 0.2, *, seed: int = 0, groups: Any = None) -> tuple["Trials", "Trials"]:
+    def replace(self, **changes: Any) -> "Trials":
+        """These trials with other values for some of the constructor's arguments. The inputs are shared if they stay.
+
+        Class names stay with new integer targets, and go with any others.
+
+        Example:
+            >>> trials = Trials(np.ones((5, 2, 3)), [0, 1], dt=2.0)
+            >>> trials.replace(targets=["b", "a"], info={"session": [7, 7]})
+            Trials(2 trials, 5 steps of 2 ms, 3 channels, classes a, b)
+        """
+        unknown = set(changes) - set(inspect.signature(Trials).parameters)
+        if unknown:
+            raise InputError(f"replace takes the arguments of Trials, not {', '.join(sorted(unknown))}.")
+        data = self._data
+        labels = data.labels(self._rows)
+        onsets = labels["events"].pop("onset")
+        if "onset" not in (changes.get("events") or {}):
+            labels["onsets"] = onsets
+        elif "onsets" in changes:
+            changes["events"] = {name: at for name, at in changes["events"].items() if name != "onset"}
+        if "targets" in changes:
+            targets = changes["targets"]
+            like_old = hasattr(targets, "shape") and np.shape(labels["targets"]) == targets.shape
+            if like_old and labels["targets"] is not None:
+                changes["targets"] = as_array("targets", targets)
+            else:
+                del labels["per_step"]
+            if not all(
+                np.asarray(x).dtype.kind in "iub" for x in (targets if is_per_trial_list(targets) else [targets])
+            ):
+                labels["classes"] = None
+        if not changes.get("continuous", True):
+            labels["starts"] = None
+        labels |= changes
+        if {"inputs", "lengths", "batch_first"} & set(changes):
+            if "inputs" not in labels:
+                labels["inputs"] = self.inputs
+            return self._of(from_arrays(**({"lengths": self.lengths} | labels)))
+        labels["dt"] = checked_dt(labels["dt"])
+        store = Gathered([(data.store, self._rows)])
+        listed = any(isinstance(labels[name], list) for name in ("targets", "mask"))
+        return self._of(around(store, self.steps, layout=Chosen(data.layout, self._rows), listed=listed, **labels))
+
+    def pieces(self, length: int, *, stride: int | None = None, warmup: int = 0) -> "Trials":
+        """Cut each trial into pieces to train on. ``starts`` tells where each came from.
+
+        Pieces in which no step has a label are left out, and so is an end that is too short for one more stride.
+
+        Args:
+            length: the steps in a piece. A shorter trial stays whole.
+            stride: the steps from one piece's start to the next. By default each step is scored once.
+            warmup: the steps at a piece's start in which the network settles. Its onset follows them.
+
+        Example:
+            >>> pieces = Trials.from_continuous(np.ones((100, 8)), np.ones(100)).pieces(40, warmup=10)
+            >>> pieces.starts.tolist(), pieces.onsets.tolist()
+            ([0, 30, 60], [10, 10, 10])
+        """
+        return self._of(continuous.pieces(self._data, self._rows, length, stride, warmup))
+
+    def split(
+        self, fraction: float = 0.2, *, seed: int = 0, groups: str | ArrayLike | None = None
+    ) -> tuple["Trials", "Trials"]:
         """``(rest, held_out)``, each in the original order, with about ``fraction`` of the trials held out.
 
-        Per-trial classes keep their shares. With ``groups`` (N,), say each trial's speaker, whole groups are held
-        out instead.
-        """
-        held = splits.held_out(len(self), self._labels(), fraction, seed, groups)
-        return self[~held], self[held]
+        Per-trial classes keep their shares. Of a continuous recording or its pieces the last part is held out, and
+        pieces that overlap it are dropped.
 
-    def folds(self, k: int = 5, *, seed: int = 0) -> list[tuple["Trials", "Trials"]]:
-        """``k`` pairs of ``(rest, held_out)`` that hold each trial out once, stratified like ``split``."""
-        fold = splits.fold_numbers(len(self), self._labels(), k, seed)
-        return [(self[fold != number], self[fold == number]) for number in range(k)]
+        Args:
+            groups: (N,), say each trial's speaker, or the name of a column of ``info``. Whole groups are held out.
+
+        Example:
+            >>> trials = Trials(np.ones((5, 6, 3)), info={"mouse": list("aabbcc")})
+            >>> [part.info["mouse"].tolist() for part in trials.split(0.3, groups="mouse")]
+            [['a', 'a', 'b', 'b'], ['c', 'c']]
+        """
+        if self.continuous and groups is None:
+            earlier, later = continuous.split(self._data, self._rows, fraction)
+            return self._of(earlier), self._of(later)
+        if self.starts is not None and groups is None:
+            held = splits.latest(self.starts, fraction)
+        else:
+            held = splits.held_out(len(self), self._labels(), fraction, seed, self._groups(groups))
+        return self[self._rest(held)], self[held]
+
+    def folds(
+        self, k: int = 5, *, seed: int = 0, groups: str | ArrayLike | None = None
+    ) -> list[tuple["Trials", "Trials"]]:
+        """``k`` pairs of ``(rest, held_out)`` that hold each trial out once, chosen as by ``split``.
+
+        The folds of a continuous recording are blocks in time, and the rest is the stretches on either side.
+
+        Example:
+            >>> recording = Trials.from_continuous(np.ones((90, 8)), np.ones(90))
+            >>> [(rest.starts.tolist(), held.starts.tolist()) for rest, held in recording.folds(3)]
+            [([30], [0]), ([0, 60], [30]), ([0], [60])]
+        """
+        if self.continuous and groups is None:
+            return [(self._of(rest), self._of(held)) for rest, held in continuous.blocks(self._data, self._rows, k)]
+        return [(self[rest], self[held]) for rest, held in self.fold_indices(k, seed=seed, groups=groups)]
+
+    def fold_indices(
+        self, k: int = 5, *, seed: int = 0, groups: str | ArrayLike | None = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The indices of the trials in each pair of ``folds``, in the form that scikit-learn takes as ``cv``.
+
+        Example:
+            >>> Trials(np.ones((5, 4, 3))).fold_indices(2, groups=["a", "b", "a", "b"])[0]
+            (array([0, 2]), array([1, 3]))
+        """
+        if self.continuous and groups is None:
+            raise InputError("The folds of a continuous recording cut its trials. Use folds, or pieces first.")
+        if self.starts is not None and groups is None:
+            fold = splits.block_numbers(self.starts, k)
+        else:
+            fold = splits.fold_numbers(len(self), self._labels(), k, seed, self._groups(groups))
+        return [(np.flatnonzero(self._rest(fold == number)), np.flatnonzero(fold == number)) for number in range(k)]
+
+    def _rest(self, held: np.ndarray) -> np.ndarray:
+        return ~held if self.starts is None else splits.clear_of(held, self.starts, self.lengths)
+
+    def _groups(self, groups: str | ArrayLike | None) -> ArrayLike | None:
+        if not isinstance(groups, str):
+            return groups
+        if groups not in self._data.info:
+            raise InputError(f"groups={groups!r} is not a column of info. The columns are {list(self._data.info)}.")
+        return self.info[groups]
 
     def _labels(self) -> np.ndarray | None:
         """(N,) classes, if each trial has one."""
@@ -296,6 +510,8 @@ class Trials:
 
 def contents_of(trials: Trials) -> tuple[Contents, np.ndarray]:
     """What ``trials`` was chosen from, and which of its rows."""
+    if not isinstance(trials, Trials):
+        raise InputError(f"Each part must be a Trials, not a {type(trials).__name__}.")
     return trials._data, trials._rows
 
 

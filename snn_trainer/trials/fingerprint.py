@@ -16,7 +16,12 @@ def fingerprint(data: Contents, rows: np.ndarray) -> dict[str, str]:
         return array[:, rows].swapaxes(0, 1)[np.arange(data.steps) < lengths[:, None]]
 
     targets = None if data.targets is None else inside(data.targets) if data.per_step else data.targets[rows]
-    return {
+    # A field that the trials do not have is left out, so that runs stored before it existed know their data.
+    optional = {
+        "info": ", ".join(f"{name}: {_digest(data.info[name][rows])}" for name in sorted(data.info)),
+        "image_shape": str(data.image_shape or ""),
+    }
+    return {name: value for name, value in optional.items() if value} | {
         "trials": str(len(rows)),
         "channels": str(store.channels),
         "dt": str(data.dt),
@@ -33,5 +38,7 @@ def fingerprint(data: Contents, rows: np.ndarray) -> dict[str, str]:
 def _digest(array: np.ndarray | None) -> str:
     if array is None:
         return "None"
+    if array.dtype.kind == "U":
+        array = np.frombuffer(repr(array.tolist()).encode(), np.uint8)  # The same whatever the array's width.
     wide = np.ascontiguousarray(array, "<f8" if array.dtype.kind == "f" else array.dtype.newbyteorder("<"))
     return hashlib.sha256(str(array.shape).encode() + wide.tobytes()).hexdigest()[:16]

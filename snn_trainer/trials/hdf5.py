@@ -3,38 +3,46 @@
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 
 from ..errors import InputError, require
-from .checks import checked_lengths
+from .checks import as_text, checked_lengths
 from .contents import Contents, around, checked_dt
 from .inputs import check_finite
 from .joining import Labels
 from .limits import check_cells, check_size
 from .npz import check_format
-from .store import Events, Frames, Store, counts_fit_byte
+from .store import Events, Frames, Packed, Store, counts_fit_byte
 
 FORMAT = 1
 _KIND = "snn_trainer.trials"
 _CHUNK_BYTES = 2**18
 _TRIALS_A_WRITE = 64
+_ATTRIBUTES = ("dt", "per_step", "image_shape", "continuous")
+_ARRAYS = ("targets", "mask", "classes", "starts")
+_TABLES = ("info", "channel_info")
 
 
 def write(path: Path, parts: Iterable[tuple[Contents, np.ndarray]]) -> None:
     """Write the chosen rows of each part, holding one part's inputs at a time."""
     h5py = require("h5py", "hdf5")
-    labels, sizes = Labels(), [0]
+    labels = Labels()
+    sizes = [0]
     digests: list[int] = []
-    fits_byte, dtypes = True, set()
+    fits_byte = True
+    dtypes = set()
     with h5py.File(path, "w") as file:
         for data, rows in parts:
             labels.add(data, rows)
             store = data.store
             if not len(file):
-                as_events = isinstance(store, Events) or store.sparse is not None
-                values = _create_values(file, store, as_events)
-            if not (store.spikes if as_events else _fits(store, values.dtype)):
+                as_events = (
+                    store.sparse is not None or (store.spikes and not store.fits_byte) or isinstance(store, Events)
+                )
+                values = _create_values(file, store, rows, as_events)
+            if not (store.spikes if as_events else np.can_cast(store.frame_dtype, values.dtype)):
                 raise InputError(
                     f"The first part's inputs are {'spike counts' if as_events else values.dtype}, but a later part "
                     f"has other values, of type {store.dtype}. All parts need the same kind."
@@ -47,31 +55,57 @@ def write(path: Path, parts: Iterable[tuple[Contents, np.ndarray]]) -> None:
                 trials = [source(row) for row in some]
                 sizes += map(len, trials)
                 digests += map(store.digest, some)
-                block, end = np.concatenate(trials), len(values)
+                block = np.concatenate(trials)
+                end = len(values)
                 values.resize(end + len(block), axis=0)
                 values[end:] = block
-        joined = labels.joined()
+        _write_labels(file, labels.joined())
         file.attrs.update(kind=_KIND, format=FORMAT, steps=labels.steps, channels=store.channels)
-        file.attrs.update(per_step=data.per_step, fits_byte=fits_byte, dtype=np.result_type(*dtypes).name)
-        if data.dt is not None:
-            file.attrs["dt"] = data.dt
-        if data.classes is not None:
-            file.create_dataset("classes", data=data.classes, dtype=h5py.string_dtype())
-        file["offsets"], file["digests"] = np.cumsum(sizes, dtype=np.int64), np.array(digests, np.uint64)
-        for name, array in joined.items():
-            file[name] = array
+        file.attrs.update(fits_byte=fits_byte, dtype=np.result_type(*dtypes).name)
+        file["lengths"] = np.concatenate(labels.lengths)
+        file["offsets"] = np.cumsum(sizes, dtype=np.int64)
+        file["digests"] = np.array(digests, np.uint64)
 
 
-def _create_values(file: Any, store: Store, as_events: bool) -> Any:
-    name, each, dtype = ("positions", (), np.int32) if as_events else ("frames", (store.channels,), store.values.dtype)
-    rows = max(1, _CHUNK_BYTES // np.empty(each, dtype).nbytes)
+def _create_values(file: Any, store: Store, rows: np.ndarray, as_events: bool) -> Any:
+    name, each, dtype = ("positions", (), np.int32) if as_events else ("frames", (store.channels,), store.frame_dtype)
+    size = int(store.lengths[rows].sum())
+    if as_events:
+        size = len(rows) * store.most_spikes
     # A small set gets one small chunk, and so a small file.
-    rows = min(rows, max(len(store.values), 256))
-    return file.create_dataset(name, (0, *each), dtype, maxshape=(None, *each), chunks=(rows, *each))
+    chunk = min(max(1, _CHUNK_BYTES // np.empty(each, dtype).nbytes), max(size, 256))
+    return file.create_dataset(name, (0, *each), dtype, maxshape=(None, *each), chunks=(chunk, *each))
 
 
-def _fits(store: Store, dtype: np.dtype) -> bool:
-    return np.can_cast(np.uint8 if store.fits_byte else store.dtype, dtype)
+def _write_labels(file: Any, labels: dict[str, Any]) -> None:
+    def stored(values: Any) -> np.ndarray:
+        array = np.asarray(values)
+        return array.astype(require("h5py", "hdf5").string_dtype()) if array.dtype.kind == "U" else array
+
+    file.attrs.update({name: labels[name] for name in _ATTRIBUTES if labels[name] is not None})
+    for name in _ARRAYS:
+        if labels[name] is not None:
+            file[name] = stored(labels[name])
+    for name, at in labels["events"].items():
+        file[f"events/{name}"] = at
+    for table in _TABLES:
+        if labels[table]:
+            group = file.create_group(table, track_order=True)
+            for name, column in labels[table].items():
+                group[quote(name, safe=" ")] = stored(column)
+
+
+def _read_labels(file: Any) -> dict[str, Any]:
+    def loaded(dataset: Any) -> np.ndarray:
+        array = whole(dataset)
+        return as_text(array.astype(bytes)) if array.dtype == object else array
+
+    labels = {name: file.attrs[name] for name in _ATTRIBUTES if name in file.attrs}
+    labels |= {name: loaded(file[name]) for name in _ARRAYS if name in file}
+    labels["events"] = {name: whole(at) for name, at in file["events"].items()}
+    for table in _TABLES:
+        labels[table] = {unquote(name): loaded(column) for name, column in file.get(table, {}).items()}
+    return labels | {"dt": checked_dt(labels.get("dt")), "per_step": bool(labels["per_step"])}
 
 
 def read(path: Path) -> Contents:
@@ -109,10 +143,13 @@ def whole(dataset: Any) -> np.ndarray:
 
 def _contents(file: Any) -> Contents:
     attrs = file.attrs
-    steps, channels, dt = int(attrs["steps"]), int(attrs["channels"]), checked_dt(attrs.get("dt"))
+    steps = int(attrs["steps"])
+    channels = int(attrs["channels"])
     check_cells(steps, channels)
-    lengths, offsets = whole(file["lengths"]), whole(file["offsets"]).astype(np.int64)
-    lengths = checked_lengths(lengths, len(lengths), steps, dt)
+    labels = _read_labels(file)
+    offsets = whole(file["offsets"]).astype(np.int64)
+    lengths = whole(file["lengths"])
+    lengths = checked_lengths(lengths, len(lengths), steps, labels["dt"])
     store: _StoredEvents | _StoredFrames
     if "positions" in file:
         store = _StoredEvents(file["positions"], offsets, lengths, channels, bool(attrs["fits_byte"]), attrs["dtype"])
@@ -120,17 +157,16 @@ def _contents(file: Any) -> Contents:
     else:
         store = _StoredFrames(file["frames"], lengths, attrs["dtype"])
         sound = store.values.shape[1:] == (channels,) and store.values.dtype.kind in "iuf"
-    store.digests, sizes = whole(file["digests"]), np.diff(store.offsets)
+    store.digests = whole(file["digests"])
+    sizes = np.diff(store.offsets)
     sound &= len(sizes) == len(lengths) == len(store.digests) > 0 and channels > 0 and store.offsets[0] == 0
     if not sound or sizes.min() < 0 or store.offsets[-1] != len(store.values):
         raise ValueError("its inputs do not match its index")
     check_size("One trial", (int(sizes.max()), *store.values.shape[1:]), store.values.dtype)
-    optional: dict[str, Any] = {name: whole(file[name]) for name in ("targets", "mask", "classes") if name in file}
-    events = {name: whole(file["events"][name]) for name in file["events"]}
-    return around(store, steps, dt=dt, events=events, per_step=bool(attrs["per_step"]), **optional)
+    return around(store, steps, **labels)
 
 
-class _Stored(Store):
+class _Stored(Packed):
     """Inputs that stay in their file. They are checked as they are read, since kernels trust them."""
 
     digests: np.ndarray

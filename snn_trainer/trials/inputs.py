@@ -1,6 +1,7 @@
 """Checking dense inputs, and remembering the shape they came in."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,17 @@ def as_list(per_trial: Sequence[np.ndarray], rows: np.ndarray, steps: int) -> li
 
 def as_awkward(per_trial: Sequence[np.ndarray], rows: np.ndarray, steps: int) -> Any:
     return require("awkward", "awkward").unflatten(np.concatenate(per_trial), [len(x) for x in per_trial])
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The layout of some rows of another set."""
+
+    layout: Layout
+    rows: np.ndarray
+
+    def __call__(self, per_trial: Sequence[np.ndarray], rows: np.ndarray, steps: int) -> Any:
+        return self.layout(per_trial, self.rows[rows], steps)
 
 
 def pad(per_trial: Sequence[np.ndarray], steps: int) -> np.ndarray:

@@ -1,12 +1,23 @@
-"""Joining the labels of several sets of trials that belong in one file."""
+"""Joining several sets of trials into one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from .contents import Contents
+from .contents import Contents, around
 from .limits import check_size
+from .store import Gathered
+
+
+def joined(parts: Sequence[tuple[Contents, np.ndarray]]) -> Contents:
+    """The chosen rows of each part, one after another. The inputs stay where they are."""
+    labels = Labels()
+    for data, rows in parts:
+        labels.add(data, rows)
+    arguments = labels.joined()
+    return around(Gathered([(data.store, rows) for data, rows in parts]), labels.steps, **arguments)
 
 
 class Labels:
@@ -14,35 +25,89 @@ class Labels:
 
     def __init__(self) -> None:
         self.steps = 0
+        self.lengths: list[np.ndarray] = []
         self._form: dict[str, Any] = {}
-        self._per_trial: dict[str, list[np.ndarray]] = {}
-        self._per_step: dict[str, list[np.ndarray]] = {}
+        self._parts: list[dict[str, Any]] = []
 
     def add(self, data: Contents, rows: np.ndarray) -> None:
+        part = data.labels(rows)
         form = _form(data)
         self._form = self._form or form
         for name, first in self._form.items():
             if form[name] != first:
-                raise InputError(f"The parts differ in their {name}: the first has {first}, a later one {form[name]}.")
+                advice = " Make them agree with trials.replace(...)." if name != "channels" else ""
+                raise InputError(
+                    f"The parts differ in their {name}: the first has {first}, "
+                    f"part {len(self._parts)} has {form[name]}.{advice}"
+                )
+        for name, column in self._parts[0]["channel_info"].items() if self._parts else ():
+            if not np.array_equal(column.astype(str), data.channel_info[name].astype(str)):
+                raise InputError(
+                    f"The parts differ in channel_info[{name!r}], so their channels are not the same ones. "
+                    "To join them all the same, use trials.replace(channel_info=None) on each."
+                )
         self.steps = max(self.steps, data.steps)
-        arrays = {"lengths": data.store.lengths, "targets": data.targets, "mask": data.mask}
-        for name, array in (arrays | {f"events/{name}": at for name, at in data.events.items()}).items():
-            if array is None:
-                continue
-            if name == "mask" or (name == "targets" and data.per_step):
-                self._per_step.setdefault(name, []).append(array[:, rows])
-            else:
-                self._per_trial.setdefault(name, []).append(array[rows])
+        self.lengths.append(data.store.lengths[rows])
+        self._parts.append(part)
 
-    def joined(self) -> dict[str, np.ndarray]:
-        if not self._form:
-            raise InputError("There are no parts to save.")
-        joined = {name: np.concatenate(parts) for name, parts in self._per_trial.items()}
-        for name, parts in self._per_step.items():
-            check_size(name, (self.steps, len(joined["lengths"]), *parts[0].shape[2:]), parts[0].dtype)
-            padded = [np.pad(x, [(0, self.steps - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in parts]
-            joined[name] = np.concatenate(padded, axis=1)
-        return joined
+    def joined(self) -> dict[str, Any]:
+        """Keyword arguments for ``around``."""
+        if not self._parts:
+            raise InputError("There are no parts to join.")
+        parts = self._parts
+        first = parts[0]
+        classes = _united([part["classes"] for part in parts]) if first["classes"] else None
+        targets = None
+        if first["targets"] is not None:
+            each = [_renumbered(part["targets"], part["classes"], classes) for part in parts]
+            targets = self._side_by_side("targets", each) if first["per_step"] else np.concatenate(each)
+        return first | {
+            "targets": targets,
+            "classes": classes,
+            "mask": self._mask(),
+            "events": {name: np.concatenate([part["events"][name] for part in parts]) for name in first["events"]},
+            "info": {name: np.concatenate([part["info"][name] for part in parts]) for name in first["info"]},
+            "continuous": all(part["continuous"] for part in parts),
+            "starts": self._starts(),
+        }
+
+    def _side_by_side(self, name: str, arrays: list[np.ndarray]) -> np.ndarray:
+        trials = sum(map(len, self.lengths))
+        check_size(name, (self.steps, trials, *arrays[0].shape[2:]), arrays[0].dtype)
+        padded = [np.pad(x, [(0, self.steps - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in arrays]
+        return np.concatenate(padded, axis=1)
+
+    def _mask(self) -> np.ndarray | None:
+        masks = [part["mask"] for part in self._parts]
+        if all(mask is None for mask in masks):
+            return None
+        whole = [np.ones((self.steps, len(lengths)), bool) for lengths in self.lengths]
+        return self._side_by_side("mask", [b if a is None else a for a, b in zip(masks, whole, strict=True)])
+
+    def _starts(self) -> np.ndarray | None:
+        """One clock for all parts: a part that would reach back into an earlier one follows it instead."""
+        if any(part["starts"] is None for part in self._parts):
+            return None
+        starts = []
+        end = 0
+        for part, lengths in zip(self._parts, self.lengths, strict=True):
+            starts.append(part["starts"] + max(0, end - part["starts"].min()))
+            end = (starts[-1] + lengths).max()
+        return np.concatenate(starts)
+
+
+def _united(classes: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """All the names: sorted if each part's are, as text targets are numbered, and else in order of appearance."""
+    names = tuple(dict.fromkeys(name for part in classes for name in part))
+    return tuple(sorted(names)) if all(list(part) == sorted(part) for part in classes) else names
+
+
+def _renumbered(targets: np.ndarray, old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> np.ndarray:
+    if old is None or new is None or old == new:
+        return targets
+    numbers = np.array([new.index(name) for name in old], np.int32)
+    # A number that names no class, such as the -1 of a step without a label, goes on naming none.
+    return np.where((targets >= 0) & (targets < len(old)), numbers.take(targets, mode="clip"), -1)
 
 
 def _form(data: Contents) -> dict[str, Any]:
@@ -54,8 +119,15 @@ def _form(data: Contents) -> dict[str, Any]:
     return {
         "channels": data.store.channels,
         "dt": data.dt,
-        "classes": data.classes,
-        "events": list(data.events),
         "targets": targets,
-        "mask": "none" if data.mask is None else "one",
+        "classes": "no names" if data.classes is None else "names",
+        "events": list(data.events),
+        "info": {name: _holds(column) for name, column in data.info.items()},
+        "channel_info": sorted(data.channel_info),
+        "image_shape": data.image_shape,
     }
+
+
+def _holds(column: np.ndarray) -> str:
+    kind = "text" if column.dtype.kind == "U" else "numbers"
+    return kind if column.ndim == 1 else f"{kind} of shape {column.shape[1:]}"

@@ -16,11 +16,24 @@ from .contents import Contents, from_arrays
 from .limits import check_size
 
 FORMAT = 1
-_KEYS = ("inputs", "targets", "onsets", "lengths", "dt", "mask", "classes", "per_step", "format")
+_KEYS = (
+    "inputs", "targets", "onsets", "lengths", "dt", "mask", "classes", "batch_first", "image_shape", "continuous",
+    "starts", "per_step", "format",
+)  # fmt: skip
+_FLAGS = ("batch_first", "continuous", "per_step")
+_PREFIXES = {"events": "event_", "info": "info_", "channel_info": "channel_"}
 
 
-def write(path: Path, arrays: Mapping[str, Any]) -> None:
-    np.savez_compressed(path, format=FORMAT, **{name: value for name, value in arrays.items() if value is not None})
+def write(path: Path, inputs: np.ndarray, lengths: np.ndarray, labels: Mapping[str, Any]) -> None:
+    """``labels`` is what ``Contents.labels`` gives."""
+    arrays = {"format": FORMAT, "inputs": inputs, "lengths": lengths}
+    arrays |= {name: value for name, value in labels.items() if name in _KEYS and value is not None}
+    for table, prefix in _PREFIXES.items():
+        arrays |= {prefix + name: column for name, column in labels[table].items()}
+    arrays["onsets"] = arrays.pop("event_onset")
+    if not labels["continuous"]:
+        del arrays["continuous"]
+    np.savez_compressed(path, **arrays)
 
 
 def read(path: Path) -> Contents:
@@ -40,11 +53,32 @@ def read(path: Path) -> Contents:
         raise InputError(
             f"this is not a whole .npz file; it may be truncated or of another format ({error})."
         ) from None
-    arrays.pop("format", None)
-    if "per_step" in arrays:
-        arrays["per_step"] = bool(arrays["per_step"].any())
-    events = {name.removeprefix("event_"): arrays.pop(name) for name in wanted if name.startswith("event_")}
-    return from_arrays(**arrays, events=events)
+    if arrays.pop("format", None) is None:
+        _name_signed_classes(arrays)
+    for name in set(_FLAGS) & set(arrays):
+        arrays[name] = _flag(name, arrays[name])
+    for table, prefix in _PREFIXES.items():
+        arrays[table] = {name.removeprefix(prefix): arrays.pop(name) for name in wanted if name.startswith(prefix)}
+    try:
+        return from_arrays(**arrays)
+    except InputError as error:
+        # In a file, an argument is an array of that name.
+        raise InputError(str(error).replace("pass batch_first=True", "add batch_first=True to np.savez")) from None
+
+
+def _flag(name: str, value: np.ndarray) -> bool:
+    if value.size != 1 or value.item() not in (0, 1):
+        raise InputError(f"{name} must be True or False, not {value.tolist()!r}.")
+    return bool(value.item())
+
+
+def _name_signed_classes(arrays: dict[str, Any]) -> None:
+    """In a file written by hand, a vector of the integers -1 and 1 is two classes."""
+    targets = arrays.get("targets")
+    if targets is None or "classes" in arrays or targets.dtype.kind != "i" or targets.squeeze().ndim != 1:
+        return
+    if (targets == -1).any() and np.isin(targets, (-1, 1)).all():
+        arrays.update(targets=(targets > 0).astype(np.int32), classes=("-1", "1"))
 
 
 def check_format(found: Any, newest: int) -> None:
@@ -57,10 +91,10 @@ def check_header(name: str, file: IO[bytes], size: int) -> None:
     old = np.lib.format.read_magic(file) == (1, 0)
     shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)
     if dtype.hasobject:
-        raise InputError(
-            f"{name} is a pickled array, which could run code and is never loaded. Save plain numbers or text: "
-            "pad trials of unequal length and add lengths."
-        )
+        advice = f"Save np.asarray({name}, dtype=str) for text, as from pandas, or dtype=float for numbers."
+        if name in ("inputs", "mask"):
+            advice = "Save plain numbers: pad trials of unequal length and add lengths."
+        raise InputError(f"{name} is a pickled array, which could run code and is never loaded. {advice}")
     check_size(name, shape, dtype, "Keep large sets as .h5, which is read in part.")
     if math.prod(shape) * dtype.itemsize > size:
         raise InputError(f"{name} should have shape {shape} but holds only {size:,} bytes; the file is truncated.")
@@ -76,11 +110,14 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarra
 def _known(names: list[str], path: Path) -> list[str]:
     if "inputs" not in names:
         raise InputError(f"a trials file needs an array named inputs; this one has {', '.join(names) or 'none'}.")
-    known = [name for name in names if name in _KEYS or name.startswith("event_")]
+    known = [name for name in names if name in _KEYS or name.startswith(tuple(_PREFIXES.values()))]
     others = [name for name in names if name not in known]
     for name in others:
         for meant in difflib.get_close_matches(name.lower(), set(_KEYS) - set(names), n=1, cutoff=0.8):
             raise InputError(f"the array {name!r} would be ignored. Is it meant to be {meant!r}?")
     if others:
-        warn(f"{path}: ignoring {', '.join(others)}. A trials file holds {', '.join(_KEYS[:7])} and event_<name>.")
+        warn(
+            f"{path}: ignoring {', '.join(others)}. A trials file holds {', '.join(_KEYS[:10])}, event_<name>, "
+            "info_<name> for a value a trial, and channel_<name> for a value a channel."
+        )
     return known

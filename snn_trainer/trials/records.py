@@ -10,7 +10,8 @@ _FIELDS = {
     "inputs": ("inputs", "targets", "onsets", "lengths", "mask"),
     "spikes": ("spikes", "targets", "start", "stop", "onset"),
 }
-_SETTINGS = {"inputs": ("dt", "events", "classes"), "spikes": ("dt", "events", "classes", "time_unit", "channels")}
+_SHARED = ("dt", "events", "classes", "info", "channel_info")
+_SETTINGS = {"inputs": (*_SHARED, "image_shape"), "spikes": (*_SHARED, "time_unit", "channels")}
 
 
 def arguments_of(records: Any, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,6 +40,7 @@ def arguments_of(records: Any, given: Mapping[str, Any]) -> dict[str, Any]:
 
     arguments = {name: resolved(given.get(name, name)) for name in names if name in given or name in fields}
     arguments |= {"dt": None} | {name: given[name] for name in settings if name in given}
-    if isinstance(arguments.get("events"), Mapping):
-        arguments["events"] = {name: resolved(at) for name, at in arguments["events"].items()}
+    for table in ("events", "info"):
+        if isinstance(arguments.get(table), Mapping):
+            arguments[table] = {name: resolved(column) for name, column in arguments[table].items()}
     return arguments

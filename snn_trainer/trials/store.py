@@ -3,22 +3,22 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 SPARSE = 0.125  # Spikes per step and channel up to which a list of spikes is the faster form.
 
 
 class Store(ABC):
-    """The inputs of N trials. Trial ``row`` is ``values[offsets[row]:offsets[row + 1]]``."""
+    """The inputs of N trials."""
 
-    values: Any  # A NumPy array, or a data set in an open file.
-    offsets: np.ndarray
     lengths: np.ndarray
     channels: int
     dtype: np.dtype  # What ``Trials.inputs`` comes as.
+    frame_dtype: np.dtype  # What ``frames`` comes as.
     spikes: bool  # Whether the values count spikes.
     fits_byte: bool  # Whether they are counts of at most 255.
 
@@ -31,32 +31,77 @@ class Store(ABC):
         """``step * F + channel`` once for each spike, ascending."""
 
     @abstractmethod
-    def _nonzero(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Flat indices of the non-zero values, and those values."""
+    def digest(self, row: int) -> int:
+        """64 bits that depend on a trial's values but not on how they are stored."""
 
     @property
     @abstractmethod
-    def sparse(self) -> "Events | None":
-        """These inputs as events, if they are sparse counts."""
+    def sparse(self) -> "Store | None":
+        """These inputs in a form whose ``positions`` are at hand, if they are sparse counts."""
+
+    @property
+    def most_spikes(self) -> int:
+        """The spikes of the fullest trial."""
+        return max(len(self.positions(row)) for row in range(len(self.lengths)))
+
+    @cached_property
+    def capacity(self) -> int:
+        """Room for the fullest trial, rounded up to 1 or 1.5 times a power of two so that sets share shapes."""
+        most = max(self.most_spikes, 64)
+        power = 1 << (most - 1).bit_length()
+        return power * 3 // 4 if most <= power * 3 // 4 else power
+
+    def sources(self, rows: np.ndarray) -> "list[tuple[Store, int]]":
+        """Where each of these rows is kept."""
+        return [(self, row) for row in rows.tolist()]
+
+    def cut(self, spans: Sequence[tuple[int, int, int]]) -> "Store":
+        """A copy that has a trial for each ``(row, first step, step after the last)``."""
+        lengths = np.array([stop - first for _, first, stop in spans], np.int32)
+        if not self.spikes or (self.fits_byte and self.sparse is None):
+            frames = lru_cache(1)(self.frames)
+            values = np.concatenate([frames(row)[first:stop] for row, first, stop in spans], dtype=self.frame_dtype)
+            return Frames(values, lengths, self.dtype)
+        positions = lru_cache(1)(self.positions)
+        kept = []
+        for row, first, stop in spans:
+            edges = np.array([first, stop], np.int32) * self.channels
+            low, high = positions(row).searchsorted(edges)
+            kept.append(positions(row)[low:high] - edges[0])
+        return Events.of(kept, lengths, self.channels, self.dtype)
+
+    def _is_sparse(self, spikes: int) -> bool:
+        return spikes <= SPARSE * int(self.lengths.sum()) * self.channels
+
+
+class Packed(Store):
+    """Inputs in one array: trial ``row`` is ``values[offsets[row]:offsets[row + 1]]``."""
+
+    values: Any  # A NumPy array, or a data set in an open file.
+    offsets: np.ndarray
+
+    @abstractmethod
+    def _nonzero(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Flat indices of the non-zero values, and those values."""
 
     def digest(self, row: int) -> int:
-        """64 bits that depend on a trial's values but not on how they are stored."""
         where, values = self._nonzero(row)
         return zlib.crc32(where.astype("<i4").data) << 32 | zlib.crc32(values.astype("<f8").data)
 
     def _read(self, row: int) -> np.ndarray:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
-    def _is_sparse(self, spikes: int) -> bool:
-        return spikes <= SPARSE * int(self.lengths.sum()) * self.channels
 
-
-class Frames(Store):
+class Frames(Packed):
     """``values`` is (sum of lengths, F); uint8 if the inputs are counts."""
 
-    def __init__(self, values: Any, lengths: np.ndarray, dtype: Any) -> None:
-        self.values, self.lengths, self.offsets = values, lengths, offsets_of(lengths)
-        self.channels, self.dtype = int(values.shape[1]), np.dtype(dtype)
+    def __init__(self, values: Any, lengths: np.ndarray, dtype: DTypeLike) -> None:
+        self.values = values
+        self.lengths = lengths
+        self.offsets = offsets_of(lengths)
+        self.channels = int(values.shape[1])
+        self.dtype = np.dtype(dtype)
+        self.frame_dtype = values.dtype
         self.spikes = self.fits_byte = values.dtype == np.uint8
 
     def frames(self, row: int) -> np.ndarray:
@@ -73,7 +118,7 @@ class Frames(Store):
         return where, flat[where]
 
     @cached_property
-    def sparse(self) -> "Events | None":
+    def sparse(self) -> Store | None:
         if not self.spikes or not self._is_sparse(np.count_nonzero(self.values)):
             return None
         if self.values.max() > 1 and not self._is_sparse(int(self.values.sum(dtype=np.int64))):
@@ -81,26 +126,38 @@ class Frames(Store):
         return Events.of([self.positions(row) for row in range(len(self.lengths))], self.lengths, self.channels)
 
 
-class Events(Store):
+class Events(Packed):
     """``values`` holds every trial's spike positions."""
 
     spikes = True
 
     def __init__(
-        self, values: Any, offsets: np.ndarray, lengths: np.ndarray, channels: int, fits_byte: bool, dtype: Any = None
+        self,
+        values: Any,
+        offsets: np.ndarray,
+        lengths: np.ndarray,
+        channels: int,
+        fits_byte: bool,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        self.values, self.offsets, self.lengths = values, offsets, lengths
-        self.channels, self.fits_byte = int(channels), fits_byte
-        self.dtype = np.dtype(dtype or (np.uint8 if fits_byte else np.int32))
+        self.values = values
+        self.offsets = offsets
+        self.lengths = lengths
+        self.channels = int(channels)
+        self.fits_byte = fits_byte
+        self.frame_dtype = np.dtype(np.uint8 if fits_byte else np.int32)
+        self.dtype = self.frame_dtype if dtype is None else np.dtype(dtype)
 
     @staticmethod
-    def of(positions: Sequence[np.ndarray], lengths: np.ndarray, channels: int) -> "Events":
+    def of(
+        positions: Sequence[np.ndarray], lengths: np.ndarray, channels: int, dtype: DTypeLike | None = None
+    ) -> "Events":
         offsets = offsets_of([len(trial) for trial in positions])
         values = np.concatenate(positions, dtype=np.int32)
-        return Events(values, offsets, lengths, channels, all(map(counts_fit_byte, positions)))
+        return Events(values, offsets, lengths, channels, all(map(counts_fit_byte, positions)), dtype)
 
     def frames(self, row: int) -> np.ndarray:
-        frames = np.zeros((self.lengths[row], self.channels), np.uint8 if self.fits_byte else np.int32)
+        frames = np.zeros((self.lengths[row], self.channels), self.frame_dtype)
         np.add.at(frames.reshape(-1), self._read(row), frames.dtype.type(1))
         return frames
 
@@ -113,15 +170,49 @@ class Events(Store):
         return positions[firsts], np.diff(firsts, append=len(positions))
 
     @cached_property
-    def sparse(self) -> "Events | None":
+    def sparse(self) -> Store | None:
         return self if self._is_sparse(int(self.offsets[-1])) else None
 
+    @property
+    def most_spikes(self) -> int:
+        return int(np.diff(self.offsets).max())
+
+
+class Gathered(Store):
+    """Chosen rows of other stores, which are neither copied nor read."""
+
+    def __init__(self, parts: Sequence[tuple[Store, np.ndarray]]) -> None:
+        self._sources = [source for store, rows in parts for source in store.sources(rows)]
+        self._stores = list(dict.fromkeys(store for store, _ in self._sources))
+        self.lengths = np.concatenate([store.lengths[rows] for store, rows in parts])
+        self.channels = self._stores[0].channels
+        self.dtype = np.result_type(*{store.dtype for store in self._stores})
+        self.frame_dtype = np.result_type(*{store.frame_dtype for store in self._stores})
+        self.spikes = all(store.spikes for store in self._stores)
+        self.fits_byte = all(store.fits_byte for store in self._stores)
+
+    def frames(self, row: int) -> np.ndarray:
+        store, row = self._sources[row]
+        return store.frames(row).astype(self.frame_dtype, copy=False)
+
+    def positions(self, row: int) -> np.ndarray:
+        store, row = self._sources[row]
+        return (store.sparse or store).positions(row)
+
+    def digest(self, row: int) -> int:
+        store, row = self._sources[row]
+        return store.digest(row)
+
     @cached_property
-    def capacity(self) -> int:
-        """Room for the fullest trial, rounded up to 1 or 1.5 times a power of two so that sets share shapes."""
-        most = max(int(np.diff(self.offsets).max()), 64)
-        power = 1 << (most - 1).bit_length()
-        return power * 3 // 4 if most <= power * 3 // 4 else power
+    def sparse(self) -> Store | None:
+        return self if all(store.sparse for store in self._stores) else None
+
+    @property
+    def most_spikes(self) -> int:
+        return max((store.sparse or store).most_spikes for store in self._stores)
+
+    def sources(self, rows: np.ndarray) -> list[tuple[Store, int]]:
+        return [self._sources[row] for row in rows.tolist()]
 
 
 def offsets_of(sizes: Any) -> np.ndarray:

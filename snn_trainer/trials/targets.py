@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .checks import BATCH_FIRST_HINT, as_array, as_numbers, is_per_trial_list, refuse_trials
+from .checks import BATCH_FIRST_HINT, as_array, as_numbers, as_text, as_vector, is_per_trial_list, refuse_trials
 from .inputs import pad
 
 
@@ -19,6 +19,8 @@ def checked_targets(
     array, trials = as_array("targets", targets), len(lengths)
     if array.dtype.kind == "U" and isinstance(targets, list | tuple):
         array = np.array(targets, object)  # NumPy has made text of any NaN or number among the labels.
+    if steps > 1 and trials > 1 and array.shape in ((1, trials), (1, steps)):
+        array = array[0]  # A vector, as MATLAB saves one.
     if array.ndim in (2, 3) and batch_first and array.shape[:2] == (trials, steps):
         return array.swapaxes(0, 1), True
     per_step = array.ndim in (2, 3) and array.shape[:2] == (steps, trials)
@@ -50,7 +52,7 @@ def encoded(targets: np.ndarray, classes: Any, per_step: bool) -> tuple[np.ndarr
             _refuse(targets, ~is_text, per_step, "among labels that are text", "Leave out trials without a label.")
         targets = as_array("targets", targets.tolist())
     if targets.dtype.kind in "UST":
-        text = np.strings.decode(targets, "utf-8", "replace") if targets.dtype.kind == "S" else targets
+        text = as_text(targets)
         # Per-step labels of unequal length are padded with empty text.
         labelled = text != ""
         if not per_step:
@@ -75,6 +77,7 @@ def class_names(classes: Any) -> tuple[str, ...] | None:
     if classes is None:
         return None
     array = as_array("classes", classes)
+    array = as_vector(array, array.size)
     names = tuple(n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in array.ravel().tolist())
     if array.ndim != 1 or not names or len(set(names)) < len(names):
         raise InputError(f"classes must be a list of distinct names, one for each class from 0 on, not {classes!r}.")

@@ -1,0 +1,136 @@
+"""One unbroken recording: reading it from arrays, and cutting it in time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, positive, whole_number
+from .checks import as_array, as_numbers, as_vector
+from .contents import Contents, around, from_arrays
+from .limits import check_size
+
+Span = tuple[int, int, int]  # A row, its first step to keep, and the step after its last.
+
+
+def recording(inputs: Any, targets: Any, mask: Any, **rest: Any) -> Contents:
+    """(T, F) inputs as one trial. A step whose targets are not all finite is not scored."""
+    inputs = as_numbers("inputs", inputs)
+    if inputs.ndim == 1:
+        inputs = inputs[:, None]
+    if inputs.ndim != 2:
+        raise InputError(f"The inputs of a recording must be (T, F): steps, channels. Their shape is {inputs.shape}.")
+    steps = len(inputs)
+    if targets is not None:
+        targets = as_array("targets", targets)
+        if targets.shape == (1, steps):
+            targets = targets.T
+        if targets.ndim not in (1, 2) or len(targets) != steps:
+            hint = ""
+            if targets.shape[-1:] == (steps,):
+                hint = " Time comes first: pass targets.T."
+            elif inputs.shape[1] in targets.shape:
+                hint = " Time comes first: pass inputs.T, and likewise the targets if they need it."
+            raise InputError(
+                f"targets must have a row for each step of the inputs, which are {inputs.shape}, "
+                f"but they are {targets.shape}.{hint}"
+            )
+        targets = targets[:, None]
+    if mask is not None:
+        mask = as_vector(as_numbers("mask", mask), steps)
+        if mask.shape != (steps,):
+            raise InputError(f"mask must have one value a step, shape ({steps},), not {mask.shape}.")
+        mask = mask[:, None]
+    if targets is not None and targets.dtype.kind == "f":
+        known = np.isfinite(targets).reshape(steps, 1, -1).all(2)
+        if not known.any():
+            raise InputError("No step has finite targets, so nothing could be scored. Is a whole column NaN?")
+        if not known.all():
+            mask = known if mask is None else mask * known
+    return from_arrays(inputs[:, None], targets=targets, mask=mask, per_step=True, continuous=True, **rest)
+
+
+def pieces(data: Contents, rows: np.ndarray, length: int, stride: int | None, warmup: int) -> Contents:
+    """Pieces of ``length`` steps, one every ``stride``, each scored from ``warmup`` on."""
+    length = whole_number("length, which counts steps,", length)
+    warmup = whole_number("warmup, which counts steps,", warmup, least=0)
+    if warmup >= length:
+        raise InputError(f"warmup={warmup} leaves no step of length={length} to score. Both count steps.")
+    stride = length - warmup if stride is None else whole_number("stride, which counts steps,", stride)
+    lengths = data.store.lengths[rows]
+    if length > lengths.max():
+        raise InputError(f"length={length} is more than the {lengths.max()} steps to cut from. It counts steps.")
+    count = int((np.maximum(lengths - length, 0) // stride + 1).sum())
+    check_size("The pieces", (length, count, data.store.channels), data.store.frame_dtype, "Take a longer stride.")
+
+    spans = []
+    for row, steps in zip(rows.tolist(), lengths.tolist(), strict=True):
+        for first in range(0, max(steps - length, 0) + 1, stride):
+            stop = min(first + length, steps)
+            scored_from = max(first + warmup, int(data.events["onset"][row]))
+            if scored_from < stop and (data.mask is None or data.mask[scored_from:stop, row].any()):
+                spans.append((row, first, stop))
+    if not spans:
+        raise InputError(f"No piece has a step with a label after its warmup of {warmup}.")
+    return cut(data, spans, warmup=warmup, continuous=False)
+
+
+def split(data: Contents, rows: np.ndarray, fraction: float) -> tuple[Contents, Contents]:
+    """The earlier part, and the last ``fraction`` of the steps."""
+    if positive("fraction", fraction) >= 1:
+        raise InputError(f"fraction is the share of steps to hold out and must be below 1, not {fraction}.")
+    total = int(data.store.lengths[rows].sum())
+    if total < 2:
+        raise InputError("A recording of one step cannot be split.")
+    return _without(data, rows, total - min(max(round(fraction * total), 1), total - 1), total)
+
+
+def blocks(data: Contents, rows: np.ndarray, k: int) -> list[tuple[Contents, Contents]]:
+    """``(rest, held_out)`` for each of ``k`` blocks of equal duration."""
+    total = int(data.store.lengths[rows].sum())
+    if whole_number("k", k, least=2) > total:
+        raise InputError(f"{total} steps cannot make {k} folds.")
+    return [_without(data, rows, total * fold // k, total * (fold + 1) // k) for fold in range(k)]
+
+
+def _without(data: Contents, rows: np.ndarray, first: int, stop: int) -> tuple[Contents, Contents]:
+    """What lies outside these steps, counted through all the rows, and what lies inside."""
+    lengths = data.store.lengths[rows].tolist()
+    offsets = (np.cumsum(lengths) - lengths).tolist()
+
+    def spans(low: int, high: int) -> list[Span]:
+        clipped = zip(rows.tolist(), offsets, lengths, strict=True)
+        found = [(row, max(low - offset, 0), min(high - offset, length)) for row, offset, length in clipped]
+        return [(row, begin, end) for row, begin, end in found if begin < end]
+
+    return cut(data, spans(0, first) + spans(stop, sum(lengths))), cut(data, spans(first, stop))
+
+
+def cut(data: Contents, spans: Sequence[Span], *, warmup: int = 0, continuous: bool = True) -> Contents:
+    """A trial of each span. Events before a span move to its start, and those after it to its end."""
+    rows, firsts, stops = np.array(spans).T
+    lengths = (stops - firsts).astype(np.int32)
+    steps = int(lengths.max())
+    inside = np.arange(steps)[:, None] < lengths
+    sources = np.minimum(firsts + np.arange(steps)[:, None], data.steps - 1)
+
+    def per_step(array: np.ndarray) -> np.ndarray:
+        check_size("The pieces' targets", (*inside.shape, *array.shape[2:]), array.dtype, "Take a longer stride.")
+        taken = array[sources, rows]
+        taken[~inside] = 0
+        return taken
+
+    labels = data.labels(rows, with_steps=False)
+    if data.per_step and data.targets is not None:
+        labels["targets"] = per_step(data.targets)
+    if data.mask is not None:
+        labels["mask"] = per_step(data.mask)
+    events = {name: np.clip(at - firsts, 0, lengths) for name, at in labels["events"].items()}
+    unreached = events["onset"] == lengths
+    if unreached.any():  # An onset must lie inside its trial, so the mask says that nothing is scored.
+        labels["mask"] = (inside if data.mask is None else labels["mask"]) & ~unreached
+    events["onset"] = np.minimum(np.maximum(events["onset"], warmup), lengths - 1)
+    whole = data.store.lengths.astype(np.int64)
+    origins = np.cumsum(whole) - whole if data.starts is None else data.starts
+    labels |= {"events": events, "starts": origins[rows] + firsts, "continuous": continuous}
+    return around(data.store.cut(spans), steps, **labels)
