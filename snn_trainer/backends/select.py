@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 
 from ..errors import InputError, warn
-from . import loop, staged
+from . import cuda, loop, staged
 from .circuit import Circuit, Runner, UnavailableError
 
 BACKENDS = ("auto", "native", "loop")
@@ -43,4 +43,6 @@ def _native(requested: str, circuit: Circuit) -> Backend:
         raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
     if jax.default_backend() == "cpu":
         return Backend("native", staged.run)
+    if jax.default_backend() == "gpu":
+        return Backend("native", cuda.load(circuit, timed=requested == "auto"))
     raise UnavailableError(f"it has no kernels for {jax.default_backend()}")

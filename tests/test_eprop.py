@@ -1,0 +1,143 @@
+"""e-prop against autodiff of networks written out by hand, with the gradient stopped where the rule drops it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.lax import stop_gradient
+
+import snn_trainer as st
+from snn_trainer.backends.circuit import INPUT, Block, Circuit, Port, Span
+from snn_trainer.backends.terms import Dense
+from snn_trainer.cells import Leaky
+from snn_trainer.training import eprop
+
+pytestmark = pytest.mark.once
+
+CHANNELS = 5
+NEURONS = 12
+OUTPUTS = 3
+LENGTHS = np.array([75, 40, 0, 64], np.int32)  # They end in each of three strides.
+
+
+class Wobbly(st.Cell):
+    """Its output does not answer this step's current, and its state does not rest at 0."""
+
+    state = {"v": 0.3, "u": 0.0}
+
+    def parameters(self, dt):
+        return {"pull": st.Parameter((0.1, 0.4))}
+
+    def step(self, constants, state, current):
+        spike = st.surrogates.Arctan()(state["v"] - 0.5)
+        u = 0.8 * state["u"] + constants["pull"] * jnp.sin(state["v"])
+        return {"v": 0.7 * state["v"] + 0.3 * jnp.tanh(current - u) - 0.2 * spike, "u": u}, spike
+
+
+CELLS = [st.LIF(), st.CubaLIF(reset="subtract"), st.ALIF(refractory=2.0), st.AdLIF(), Leaky(), Wobbly()]
+
+
+def draw(cell, inputs, size, seed, gain=1.0):
+    rng = np.random.default_rng(seed)
+    own = {name: parameter.draw(name, size, rng) for name, parameter in cell.parameters(1.0).items()}
+    weights = {"W": rng.normal(0, gain, (inputs, size)), "V": rng.normal(0, 0.2, (size, size))}
+    drawn = {"own": own, "bias": rng.uniform(0, 1, size), **weights}
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), drawn)
+
+
+def block(cell, layer, source, name, recurrent):
+    size = len(layer["bias"])
+    constants = cell.prepare(layer["own"], 1.0)
+    names = list(constants)
+
+    def function(values, state, ports):
+        state, output = cell.step(
+            dict(zip(names, values, strict=True)), dict(zip(cell.state, state, strict=True)), *ports
+        )
+        return [state[name] for name in cell.state], [output]
+
+    terms = (Dense(source, layer["W"]), *([Dense(name, layer["V"], 1)] if recurrent else []))
+    values = tuple(jnp.broadcast_to(value, size) for value in constants.values())
+    return Block(function, size, (name,), (Port(terms, layer["bias"]),), values, tuple(cell.state.values()))
+
+
+def by_rule(cells, layers, inputs, lengths):
+    names = [INPUT, *(f"z{i}" for i in range(len(cells)))]
+    blocks = [block(cells[i], layers[i], names[i], names[i + 1], i + 1 < len(cells)) for i in range(len(cells))]
+    circuit = Circuit(CHANNELS, tuple(blocks), (names[-1],), counted=("z0",))
+    span = Span(0, len(inputs), lengths, jnp.zeros(len(lengths), "uint32"))
+    trace = eprop.run(circuit, inputs, circuit.rest(len(lengths)), span)
+    return trace.outputs, trace.counts["z0"]
+
+
+def by_hand(cells, layers, inputs, lengths, feedback=stop_gradient):
+    """A hidden layer's past does not send the gradient on to the layer below. The readout's does."""
+
+    def step(carry, x):
+        after = []
+        for cell, layer, (state, spikes) in zip(cells, layers, carry, strict=True):
+            constants = cell.prepare(layer["own"], 1.0)
+            if len(after) + 1 == len(cells):
+                after.append(cell.step(constants, state, x @ layer["W"] + layer["bias"]))
+                continue
+            rest = feedback(spikes) @ layer["V"] + layer["bias"]
+            kept, _ = cell.step(constants, state, stop_gradient(x) @ layer["W"] + rest)
+            _, x = cell.step(constants, state, x @ layer["W"] + rest)
+            after.append((kept, x))
+        return after, (after[-1][1], after[0][1])
+
+    zeros = [jnp.zeros((len(lengths), len(layer["bias"]))) for layer in layers]
+    first = [({name: z + value for name, value in cell.state.items()}, z) for cell, z in zip(cells, zeros, strict=True)]
+    alive = (jnp.arange(len(inputs))[:, None] < lengths)[..., None]
+    outputs, spikes = jax.lax.scan(step, first, jnp.where(alive, inputs, 0))[1]
+    return outputs * alive, (spikes * alive).sum(0)
+
+
+def gradient(run, cells, layers, **options):
+    inputs = np.random.default_rng(0).poisson(0.4, (75, len(LENGTHS), CHANNELS)).astype(np.float32)
+    inputs[40:, 1] = np.nan
+
+    def loss(layers):
+        outputs, counts = run(cells, layers, inputs, LENGTHS, **options)
+        return jnp.mean((outputs[10:] - 0.3) ** 2) + 1e-3 * jnp.mean(counts**2), (outputs, counts)
+
+    return jax.jit(jax.grad(loss, has_aux=True))(layers)
+
+
+def assert_close(found, expected):
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert np.isfinite(theirs).all()
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-4 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("cell", CELLS, ids=lambda cell: type(cell).__name__)
+def test_one_recurrent_layer_has_autodiffs_gradient_with_the_recurrent_spikes_stopped(cell):
+    cells = [cell, Leaky(tau=(3.0, 12.0))]
+    layers = [draw(cell, CHANNELS, NEURONS, 0, gain=3.0), draw(cells[1], NEURONS, OUTPUTS, 1)]
+    found = gradient(by_rule, cells, layers)
+    assert_close(found, gradient(by_hand, cells, layers))
+    assert all(np.abs(values).max() > 0 for values in jax.tree.leaves(found[0][0]))
+
+
+def test_a_lower_layer_learns_from_what_comes_back_within_the_step():
+    cells = [st.LIF(), st.ALIF(), st.LIF()]
+    sizes = [CHANNELS, NEURONS, 7, OUTPUTS]
+    layers = [draw(cell, *sizes[i : i + 2], seed=i, gain=3.0) for i, cell in enumerate(cells)]
+    found = gradient(by_rule, cells, layers)
+    assert_close(found, gradient(by_hand, cells, layers))
+    through_time = gradient(by_hand, cells, layers, feedback=lambda spikes: spikes)
+    with pytest.raises(AssertionError):
+        assert_close(found, through_time)
+
+
+def test_memory_grows_with_the_inputs_and_outputs_only():
+    cells = [st.ALIF(), Leaky()]
+    layers = [draw(cells[0], CHANNELS, 200, 0), draw(cells[1], 200, OUTPUTS, 1)]
+
+    def floats(steps):
+        inputs = jax.ShapeDtypeStruct((steps, len(LENGTHS), CHANNELS), jnp.float32)
+        slope = jax.grad(lambda layers, inputs: (by_rule(cells, layers, inputs, LENGTHS)[0] ** 2).sum())
+        return jax.jit(slope).lower(layers, inputs).compile().memory_analysis().temp_size_in_bytes / 4
+
+    for_each_step_of_a_trial = (floats(10_100) - floats(100)) / 10_000 / len(LENGTHS)
+    assert for_each_step_of_a_trial < 2 * CHANNELS + 8 * OUTPUTS  # One record of the neurons would be 200.
