@@ -19,6 +19,7 @@ from .diagnostics.watch import watch as watch
 from .errors import DivergedError as DivergedError
 from .errors import InputError as InputError
 from .errors import TrainingWarning as TrainingWarning
+from .hardware import to_cpp as to_cpp
 from .layers import Dropout as Dropout
 from .layers import Readout as Readout
 from .layers import Spiking as Spiking
