@@ -10,21 +10,25 @@ import brainunit as u
 import jax
 import jax.numpy as jnp
 
+from .mode import Mode
 from .stepped import SteppedDriver
 
 
 class ModuleDriver(SteppedDriver):
     """BrainPy's optimisers take only TrainVars, so each array of the module's parameters is mirrored in one."""
 
-    def __init__(self, net: brainstate.nn.Module) -> None:
-        super().__init__(net)
-        with brainstate.environ.context(dt=self.dt * u.ms):
+    def _find_parts(self) -> None:
+        net = self.net
+        with brainstate.environ.context(dt=self.dt / self.substeps * u.ms):
             brainstate.nn.init_all_states(net, batch_size=1)
         self.nodes = {_dotted(path): node for path, node in net.nodes().items()}
         self.spiking = {path or "net": node for path, node in self.nodes.items() if hasattr(node, "get_spike")}
-        self.variables, self.transient = {}, []
+        self.variables = {}
+        self.transient = []
         self._mirrors: list[tuple[brainstate.State, list[Any]]] = []
         for path, state in net.states().items():
+            if isinstance(state, brainstate.random.RandomState):
+                continue  # Its draws follow from the Trainer's seed.
             if not isinstance(state, brainstate.LongTermState):
                 self.transient.append(state)
                 continue
@@ -44,22 +48,31 @@ class ModuleDriver(SteppedDriver):
         for state, mirrors in self._mirrors:
             state.value = jax.tree.unflatten(jax.tree.structure(state.value), [mirror.value for mirror in mirrors])
 
-    def _own_dt(self) -> float | None:
+    def _network_dt(self) -> float | None:
         dt = brainstate.environ.all().get("dt")
         return None if dt is None else float(dt.to_decimal(u.ms) if isinstance(dt, u.Quantity) else dt)
 
     @contextmanager
-    def _running(self, size: int, training: bool) -> Iterator[None]:
+    def _running(self, mode: Mode) -> Iterator[None]:
         entry = [state.value for state, _ in self._mirrors]
         self.push()
-        with brainstate.environ.context(dt=self.dt * u.ms, fit=training):
-            brainstate.nn.reset_all_states(self.net, batch_size=size)
-            yield
-        for (state, mirrors), value in zip(self._mirrors, entry, strict=True):
-            if not isinstance(state, brainstate.ParamState):
-                for mirror, leaf in zip(mirrors, jax.tree.leaves(state.value), strict=True):
-                    mirror.value = leaf
-            state.value = value
+        try:
+            with brainstate.environ.context(dt=self.dt / self.substeps * u.ms, fit=mode.training):
+                yield
+            for state, mirrors in self._mirrors:
+                if not isinstance(state, brainstate.ParamState):
+                    for mirror, leaf in zip(mirrors, jax.tree.leaves(state.value), strict=True):
+                        mirror.value = leaf
+        finally:
+            for (state, _), value in zip(self._mirrors, entry, strict=True):
+                state.value = value
+
+    def _reset(self, trials: int) -> None:
+        brainstate.nn.reset_all_states(self.net, batch_size=trials)
+
+    def _variables_of(self, holders: list[Any]) -> list[Any]:
+        mirrors = {id(state): own for state, own in self._mirrors}
+        return [x for holder in holders for x in mirrors.get(id(holder), [None] * len(jax.tree.leaves(holder.value)))]
 
     def _step(self, i: jax.Array, x: jax.Array) -> Any:
         with brainstate.environ.context(i=i, t=i * brainstate.environ.get_dt()):

@@ -1,31 +1,75 @@
-"""Networks that are run one step at a time, under ``bm.for_loop``."""
+"""Driving a network that its user wrote, of which we know only how to reset it and take a step."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from numbers import Real
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-import brainpy as bp
-import brainpy.math as bm
-import brainstate
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ..batch import Batch, as_floats
-from ..errors import InputError, warn
-from ..layers import context
-from ..layers.base import CellLayer
-from . import paths
+from ..backends.circuit import Span
+from ..backends.select import BACKENDS
+from ..backends.simulate import Chunking
+from ..batch import Batch, as_floats, stored_inputs
+from ..errors import InputError, one_of, whole_number
 from .driver import Driver
+from .mode import Activity, Mode
+from .own import chance, loop, statistics
+from .own.constraints import Constraints
+from .own.loop import Run
+from .own.step import Seen, Step, arrays_of, digest, trace, values_for, with_lesions
 
-_DEFAULT_DT = 0.1
+_PROBE = 7  # The number of trials in a trace that is only read.
 
 
 class SteppedDriver(Driver):
+    """Args:
+
+    backend: "auto", "native" or "loop".
+    substeps: how many steps the network takes for each step of the data. An input is held for all of them.
+    signs, masks: by pattern of attribute path, what ``constrain`` holds the weights to.
+    """
+
+    def __init__(
+        self,
+        net: Any,
+        backend: str | None = None,
+        substeps: int = 1,
+        signs: Mapping[str, Any] | None = None,
+        masks: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(net)
+        self.requested = "auto" if backend is None else backend
+        one_of("backend", self.requested, BACKENDS)
+        self.substeps = whole_number("substeps", substeps)
+        self._channels: int | None = None
+        self._find_parts()
+        self._constraints = Constraints(self.trained, signs, masks)
+        if signs or masks:
+            self._constraints.impose()
+            self.push()
+
+    # What differs between the styles of network.
+
     @abstractmethod
-    def _running(self, size: int, training: bool) -> AbstractContextManager[None]:
-        """Reset the network for ``size`` trials, and set the step and the training flag."""
+    def _find_parts(self) -> None:
+        """Set ``nodes``, ``variables``, ``transient`` and ``spiking``."""
+
+    @abstractmethod
+    def _network_dt(self) -> float | None:
+        """The step that the network was built for, if it says."""
+
+    @abstractmethod
+    def _running(self, mode: Mode) -> AbstractContextManager[None]:
+        """Set the step and the training flag that the network reads."""
+
+    @abstractmethod
+    def _reset(self, trials: int) -> None: ...
 
     @abstractmethod
     def _step(self, i: jax.Array, x: jax.Array) -> Any: ...
@@ -36,58 +80,206 @@ class SteppedDriver(Driver):
     @abstractmethod
     def _voltage(self, node: Any) -> jax.Array | None: ...
 
-    def run(self, batch: Batch) -> jax.Array:
-        return self._loop(batch, lambda output: output)
+    def _variables_of(self, holders: list[Any]) -> list[Any]:
+        """For each array of these states, the one of ``variables`` that stands for it."""
+        return [holder for holder in holders for _ in jax.tree.leaves(holder.value)]
+
+    def _check_dt(self, dt: float) -> None:
+        """Refuse to let the network take steps of ``dt``, if a part of it was built for others."""
+
+    def _check_written(self, holders: list[Any]) -> None:
+        """These variables change as the network runs, and no reset touches them."""
+
+    # The Driver.
+
+    def _own_dt(self) -> float | None:
+        dt = self._network_dt()
+        return None if dt is None else dt * self.substeps
+
+    def accept_dt(self, dt: float | None) -> None:
+        own = self._network_dt()
+        if dt is not None and own is not None and not math.isclose(dt, own * self.substeps, rel_tol=1e-6):
+            taking = f" with substeps={self.substeps}" if self.substeps > 1 else ""
+            raise InputError(
+                f"The trials have dt={dt:g} ms, but the network runs at dt={own:g} ms{taking}. " + self._dt_advice(own, dt)
+            )
+        if dt is not None:
+            self._check_dt(dt / self.substeps)
+        super().accept_dt(dt)
+
+    @property
+    def dt(self) -> float:
+        """The data's step, which is ``substeps`` of the network's."""
+        return super().dt * (1 if self._own_dt() or self._data_dt else self.substeps)
+
+    def accept_channels(self, channels: int) -> None:
+        self._channels = channels
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:  # type: ignore[override]
+        with self._running(Mode()):
+            return {path: math.prod(self._spikes(node).shape[1:]) for path, node in self.spiking.items()}
+
+    def constrain(self) -> None:
+        super().constrain()
+        self._constraints.hold()
+
+    def run(self, batch: Batch, mode: Any = None) -> Any:
+        if mode is None:
+            return self._as_released(batch).outputs
+        inputs = stored_inputs(batch)
+        self._channels = inputs.shape[2]
+        keys = jnp.arange(batch.size, dtype=jnp.uint32) if mode.keys is None else mode.keys
+        lengths = jnp.asarray(batch.lengths, jnp.int32)
+        span = Span(0, batch.steps * self.substeps, lengths * self.substeps, keys)
+        if self.substeps > 1:
+            inputs = jnp.repeat(as_floats(inputs), self.substeps, axis=0)
+            chunks = (steps and steps * self.substeps for steps in (mode.chunking.remat, mode.chunking.truncate))
+            mode = replace(mode, chunking=Chunking(*chunks))
+        with self._running(mode):
+            if jax.config.jax_disable_jit and not mode.lesions:
+                run = self._run_untraced(inputs, span, mode)
+            else:
+                run = self._run_traced(inputs, span, mode)
+        return self._activity(run, mode)
+
+    def _as_released(self, batch: Batch, **options: Any) -> Activity:
+        from ..layers import context
+
+        now = context.current()
+        mode = Mode(now.keys, now.keys is not None, chunking=now.chunking, mesh=now.mesh, **options)
+        activity = self.run(batch, mode)
+        now.counts.update({id(node): activity.counts[path] for path, node in self.spiking.items()})
+        return activity
 
     def rasters(self, batch: Batch) -> list[jax.Array]:
-        return self._loop(batch, lambda _: [self._flat_spikes(node) for node in self.spiking.values()])
+        return list(self._as_released(batch, record=True).spikes.values())
 
     def traces(self, batch: Batch) -> list[tuple[jax.Array, jax.Array | None]]:
-        return self._loop(batch, lambda _: [(self._flat_spikes(n), self._voltage(n)) for n in self.spiking.values()])
+        activity = self._as_released(batch, record=True, voltages=True)
+        return [(spikes, activity.voltages.get(path)) for path, spikes in activity.spikes.items()]
 
-    def _flat_spikes(self, node: Any) -> jax.Array:
-        spikes = as_floats(self._spikes(node))
-        return spikes.reshape(len(spikes), -1)
+    def stream(self, mode: Mode | None = None) -> loop.Stream:
+        mode = mode or Mode()
+        self.pull()
+        kept = {id(variable): variable.value for variable in self.variables.values()}
 
-    def _loop(self, batch: Batch, keep: Callable[[jax.Array], Any]) -> Any:
-        settings = context.current()
-        chunking, layers = settings.chunking, list(self.spiking.values())
-        entry = [variable.value for variable in self.transient]
-        for variable, value in zip(self.transient, entry, strict=True):
-            variable.value = (
-                value  # A delay's reset bypasses state tracking, and would leak a tracer unless seen first.
-            )
-        with self._running(batch.size, training=settings.keys is not None):
-            counts = brainstate.ShortTermState([jnp.zeros_like(self._flat_spikes(layer)) for layer in layers])
+        def prepare(trials: int, channels: int) -> tuple[Step, list[Any], jax.Array]:
+            with self._running(mode):
+                step = self._traced(trials, channels, mode)
+                present = zip(self._variables_of(step.holders), arrays_of(step.holders), strict=True)
+                weights = [kept.get(id(variable), array) for variable, array in present]
+            keys = jnp.arange(trials, dtype=jnp.uint32) + (0 if mode.keys is None else mode.keys[0])
+            return step, [*weights, *self._lesion_factors(mode)], keys
 
-            def step(i: jax.Array, x: jax.Array) -> Any:
-                def while_alive(values: jax.Array) -> jax.Array:
-                    return jnp.where((i < batch.lengths).reshape(-1, *[1] * (values.ndim - 1)), values, 0)
+        return loop.Stream(prepare, self.substeps)
 
-                output = _checked_output(self._step(i, while_alive(as_floats(x).astype(self.dtype))), batch.size)
-                fired = (while_alive(self._flat_spikes(layer)) for layer in layers)
-                counts.value = [count + spikes for count, spikes in zip(counts.value, fired, strict=True)]
-                return jax.tree.map(while_alive, keep(output))
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"substeps": self.substeps} if self.substeps > 1 else {})
 
-            def chunk(times: jax.Array, xs: jax.Array) -> Any:
-                for variable in self.transient:
-                    variable.value = jax.tree.map(lambda value: chunking.carried(value, times[0]), variable.value)
-                return bm.for_loop(step, (times, xs))
+    def fingerprint(self, deep: bool = False) -> Any:
+        steps = []
+        for mode in (Mode(training=True), Mode()) if deep and self._channels else ():
+            with self._running(mode):
+                step = self._traced(_PROBE, self._channels, mode)
+            steps.append((digest(step), tuple(map(id, step.holders))))
+        return super().fingerprint(), self.requested, self.substeps, steps
 
-            times, size = jnp.arange(batch.steps, dtype=jnp.int32), chunking.size(batch.steps)
-            inputs = batch._inputs if isinstance(batch._inputs, jax.Array) else batch.inputs
-            if size == batch.steps:
-                kept = bm.for_loop(step, (times, inputs))
-            else:
-                parts = chunking.split(inputs)
-                times = jnp.arange(len(parts) * size, dtype=jnp.int32).reshape(-1, size)
-                kept = bm.for_loop(brainstate.transform.checkpoint(chunk) if chunking.remat else chunk, (times, parts))
-                kept = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: batch.steps], kept)
-        settings.counts.update(zip(map(id, layers), counts.value, strict=True))
-        # The state's shape on entry is part of the compile key, so it leaves as it came.
-        for variable, value in zip(self.transient, entry, strict=True):
-            variable.value = value
-        return kept
+    # Running.
+
+    def _advance(self, i: jax.Array, x: jax.Array) -> Seen:
+        def flat(values: Any) -> Any:
+            return None if values is None else as_floats(values).reshape(len(x), -1)
+
+        nodes = self.spiking.values()
+        earlier = [flat(self._spikes(node)) for node in nodes]
+        output = _checked_output(self._step(i, x), len(x))
+        return Seen(output, [flat(self._spikes(n)) for n in nodes], [flat(self._voltage(n)) for n in nodes], earlier)
+
+    def _traced(self, trials: int, channels: int, mode: Mode) -> Step:
+        """Call this within ``_running``."""
+        self._check_dt(self.dt / self.substeps)
+        x = jax.ShapeDtypeStruct((trials, channels), self.dtype)
+        with jax.disable_jit(False):
+            step = chance.with_own_draws(trace(lambda: self._reset(trials), self._advance, self.transient, x))
+            lesioned = [i for i, path in enumerate(self.spiking) if path in mode.lesions]
+            return with_lesions(step, lesioned) if lesioned else step
+
+    def _lesion_factors(self, mode: Mode) -> list[jax.Array]:
+        return [jnp.asarray(mode.lesions[path], jnp.float32) for path in self.spiking if path in mode.lesions]
+
+    def _run_traced(self, inputs: Any, span: Span, mode: Mode) -> Run:
+        _, trials, channels = inputs.shape
+        step = self._traced(trials, channels, mode)
+        parameters = [*arrays_of(step.holders), *self._lesion_factors(mode)]
+        step = statistics.over_living_trials(step, lambda trials: self._traced(trials, channels, mode))
+        counts = [jnp.zeros(node.shape, node.dtype) for node in step.results.seen.spikes]
+        advance = loop.stepper(step, parameters, span.keys)
+        first = loop.rest(step, parameters, span.keys)
+        last, run = loop.run(advance, first, _dense(inputs), span, counts, mode)
+        self._write(step, dict(zip(step.written(), last.written, strict=True)))
+        return run
+
+    def _write(self, step: Step, changed: dict[int, jax.Array]) -> None:
+        """Keep what the run made of running statistics and the like."""
+        before = arrays_of(step.holders)
+        after = values_for(step.holders, [changed.get(i, array) for i, array in enumerate(before)])
+        owners = [holder for holder in step.holders for _ in jax.tree.leaves(holder.value)]
+        written = [owners[i] for i in changed]
+        for holder, value in zip(step.holders, after, strict=True):
+            if any(holder is owner for owner in written):
+                holder.value = value
+        self._check_written(written)
+
+    def _run_untraced(self, inputs: Any, span: Span, mode: Mode) -> Run:
+        """The user's own code takes every step, so that it sees numbers."""
+
+        def advance(state: list[Any], i: jax.Array, x: jax.Array, _: jax.Array) -> tuple[list[Any], Seen]:
+            for holder, value in zip(self.transient, state, strict=True):
+                holder.value = value
+            seen = self._advance(i, x.astype(self.dtype))
+            return [holder.value for holder in self.transient], seen
+
+        trials = len(span.lengths)
+        entry = [holder.value for holder in self.transient]
+        for holder, value in zip(self.transient, entry, strict=True):
+            holder.value = value  # A delay's reset bypasses state tracking, and leaks a tracer unless seen first.
+        try:
+            self._reset(trials)
+            first = [holder.value for holder in self.transient]
+            counts = [jnp.zeros((trials, np.size(self._spikes(n)) // trials), self.dtype) for n in self.spiking.values()]
+            return loop.run(advance, first, _dense(inputs), span, counts, mode)[1]
+        finally:
+            for holder, value in zip(self.transient, entry, strict=True):
+                holder.value = value
+
+    def _activity(self, run: Run, mode: Mode) -> Activity:
+        """A run in the data's steps: the spikes within each are summed, and all else is as at its end."""
+
+        def at_ends(values: jax.Array) -> jax.Array:
+            return values[self.substeps - 1 :: self.substeps] if self.substeps > 1 else values
+
+        def summed(values: jax.Array) -> jax.Array:
+            return values.reshape(-1, self.substeps, *values.shape[1:]).sum(1) if self.substeps > 1 else values
+
+        return Activity(
+            at_ends(run.outputs),
+            dict(zip(self.spiking, run.counts, strict=True)),
+            {path: summed(values) for path, values in zip(self.spiking, run.spikes, strict=False)},
+            {path: at_ends(values) for path, values in zip(self.spiking, run.voltages, strict=False) if values is not None},
+        )
+
+    def _dt_advice(self, built: float, wanted: float) -> str:
+        ratio = round(wanted / built)
+        advice = f"Build the network inside `with bm.training_environment(dt={wanted:g}):`, or bin the data again."
+        if ratio >= 1 and ratio != self.substeps and math.isclose(ratio * built, wanted, rel_tol=0.02):
+            advice += f" To keep both steps, give the Trainer substeps={ratio}."
+        return advice
+
+
+def _dense(inputs: Any) -> jax.Array:
+    """Bytes stay bytes, and become floats a step at a time."""
+    return inputs if isinstance(inputs, jax.Array) else as_floats(inputs)
 
 
 def _checked_output(output: Any, size: int) -> jax.Array:
@@ -96,105 +288,3 @@ def _checked_output(output: Any, size: int) -> jax.Array:
         came = getattr(output, "shape", type(output).__name__)
         raise InputError(f"For {size} trials the network's update must return ({size}, outputs), not {came}.")
     return as_floats(output)
-
-
-class BrainPyDriver(SteppedDriver):
-    def __init__(self, net: bp.DynamicalSystem) -> None:
-        super().__init__(net)
-        everything = self._survey()
-        integrators = (vars(node).get("integral") for node in self.nodes.values())
-        self._built_with = [dt for integrator in integrators if isinstance(dt := getattr(integrator, "dt", None), Real)]
-        self._check_modes()
-        self._check_containers()
-        before = {path: variable.value for path, variable in everything.items()}
-        net.reset(2)  # Whatever this touches is the state of a trial.
-        reset = {path for path, variable in everything.items() if variable.value is not before[path]}
-        self._check_resets(everything, reset)
-        self.transient = [everything[path] for path in everything if path in reset]
-        self.variables = {path: variable for path, variable in everything.items() if path not in reset}
-        self._warned: set[str] = set()
-        for path in reset:
-            everything[path].value = before[path]
-
-    def _own_dt(self) -> float | None:
-        own = getattr(self.net, "dt", None)
-        if isinstance(own, Real):
-            return float(own)
-        # BrainPy's default is no sign of what the user meant: it is back as soon as a training_environment ends.
-        return next((float(dt) for dt in (bm.get_dt(), *self._built_with) if dt != _DEFAULT_DT), None)
-
-    @contextmanager
-    def _running(self, size: int, training: bool) -> Iterator[None]:
-        before = {name: bp.share.load(name, default) for name, default in (("fit", False), ("i", 0), ("t", 0.0))}
-        before["dt"] = bm.get_dt()
-        bp.share.save(dt=self.dt, fit=training)
-        try:
-            self.net.reset(size)
-            values = {path: variable.value for path, variable in self.variables.items()}
-            yield
-            self._check_leftovers([path for path, value in values.items() if self.variables[path].value is not value])
-        finally:
-            bp.share.save(**before)
-
-    def _step(self, i: jax.Array, x: jax.Array) -> Any:
-        if not (self.net.before_updates or self.net.after_updates):
-            return self.net.step_run(i, x)
-        bp.share.save(i=i, t=i * self.dt)  # step_run would skip the top object's hooks, which advance its delays.
-        output = self.net(x)
-        bp.clear_input(self.net)
-        return output
-
-    def _spikes(self, node: Any) -> jax.Array:
-        return node.spike.value
-
-    def _voltage(self, node: Any) -> jax.Array | None:
-        voltage = (
-            node.state.get("v", next(iter(node.state.values()))) if isinstance(node, CellLayer) else vars(node).get("V")
-        )
-        return voltage.value.reshape(len(voltage.value), -1) if isinstance(voltage, bm.Variable) else None
-
-    def _check_modes(self) -> None:
-        for path, node in self.nodes.items():
-            holds_numbers = any(isinstance(value, bm.Variable) for value in vars(node).values()) or hasattr(node, "W")
-            built_in = type(node).__module__.startswith("brainpy.")
-            if built_in and holds_numbers and isinstance(getattr(node, "mode", None), bm.NonBatchingMode):
-                message = (
-                    f"{_name(path, node)} was built outside training mode, so it {{}}. "
-                    "Build the network inside `with bm.training_environment():`."
-                )
-                if not isinstance(node, bp.dnn.Layer):
-                    raise InputError(message.format("cannot run a batch of trials"))
-                warn(message.format("has no train vars"))
-
-    def _check_containers(self) -> None:
-        tracked = set(map(id, paths.parts(self.net).values()))
-        for path, part in paths.parts(self.net, plain_containers=True).items():
-            if id(part) not in tracked and isinstance(part, bm.Variable) and ".refs." not in f".{path}":
-                raise InputError(
-                    f"net.{path} is held in a plain list, tuple or dict, where BrainPy neither trains nor resets it. "
-                    "Use bm.NodeList or bm.NodeDict for layers, and bm.VarList or bm.VarDict for variables."
-                )
-
-    def _check_resets(self, everything: dict[str, Any], reset: set[str]) -> None:
-        for path, variable in everything.items():
-            if path in reset and isinstance(variable, bm.TrainVar):
-                raise InputError(f"net.{path} is a TrainVar, but reset_state overwrites it before every batch.")
-            if path not in reset and getattr(variable, "batch_axis", None) is not None:
-                raise InputError(
-                    f"net.{path} has a batch axis, but net.reset leaves it alone, so it would carry over from one "
-                    "batch to the next. Set it in a reset_state(self, batch_size) method of the layer that owns it."
-                )
-
-    def _check_leftovers(self, written: list[str]) -> None:
-        for path in set(written) - self._warned:
-            owner = self.nodes.get(path.rpartition(".")[0])
-            if not type(owner).__module__.startswith("brainpy."):
-                self._warned.add(path)
-                warn(
-                    f"net.{path} changes as the network runs and is not reset, so it carries over from batch to "
-                    "batch. Unless it is a running statistic, set it in reset_state(self, batch_size)."
-                )
-
-
-def _name(path: str, node: Any) -> str:
-    return f"net{'.' * bool(path)}{path} ({type(node).__name__})"

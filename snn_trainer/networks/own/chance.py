@@ -1,0 +1,53 @@
+"""Giving each trial of a user's network its own random draws, the same on every back end."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ...backends import draws
+from ...backends.draws import Moment
+from . import graph
+from .graph import Node
+from .step import Step
+
+_SAMPLERS = {"uniform": draws.uniform, "normal": draws.normal}
+
+
+def with_own_draws(step: Step) -> Step:
+    """Draws of shape (trials, ...) from a generator become "uniform" and "normal" leaves, each with its stream."""
+    from_generator = graph.descendants(step.results, step.keys)
+    streams = itertools.count()
+
+    def rule(node: Node, original: Node) -> Node:
+        if node.op not in graph.DRAWS or original.inputs[0] not in from_generator or node.shape[:1] != (step.trials,):
+            return node
+        if node.op == "_normal":
+            return Node("normal", node.shape, node.dtype, value=next(streams), origin=node.origin)
+        _, *settings = node.inputs
+        dtype = settings[0].dtype if node.op == "_bernoulli" else node.dtype
+        uniform = Node("uniform", node.shape, dtype, value=next(streams), origin=node.origin)
+        return graph.apply(jnp.less if node.op == "_bernoulli" else _stretched, uniform, *settings, origin=node.origin)
+
+    return step.rewritten(rule)
+
+
+def drawn(nodes: Iterable[Node], keys: list[Node], moment: Moment) -> dict[Node, Any]:
+    """The values at one step of the draws and the generators' keys among ``nodes``."""
+    values = {}
+    for node in nodes:
+        if node.op in _SAMPLERS:
+            flat = _SAMPLERS[node.op](node.value, moment, node.size // node.shape[0])
+            values[node] = flat.reshape(node.shape).astype(node.dtype)
+        elif node.op == "key":
+            # For any other kind of draw. It follows from the seed too, but depends on a trial's company.
+            words = draws.bits(2**31 + keys.index(node), moment, 2).sum(0, dtype=jnp.uint32)
+            values[node] = jax.random.wrap_key_data(words, impl="threefry2x32") if graph.is_key(node) else words
+    return values
+
+
+def _stretched(uniform: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+    low = low.astype(uniform.dtype)
+    return uniform * (high.astype(uniform.dtype) - low) + low
