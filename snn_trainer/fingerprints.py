@@ -39,7 +39,7 @@ def of_jaxpr(closed: ClosedJaxpr | Jaxpr) -> Hashable:
         tuple(map(_contents, getattr(closed, "consts", ()))),
         tuple(map(name, [*jaxpr.constvars, *jaxpr.invars])),
         tuple(
-            (step.primitive, _parameter(tuple(step.params.values())), *map(name, [*step.invars, *step.outvars]))
+            (step.primitive, of_parameter(tuple(step.params.values())), *map(name, [*step.invars, *step.outvars]))
             for step in jaxpr.eqns
         ),
         tuple(map(name, jaxpr.outvars)),
@@ -80,12 +80,13 @@ class _Identity:
         return isinstance(other, _Identity) and self.value is other.value
 
 
-def _parameter(value: Any) -> Hashable:
+def of_parameter(value: Any) -> Hashable:
+    """A setting of an operation."""
     if isinstance(value, ClosedJaxpr | Jaxpr):
         return of_jaxpr(value)
     if isinstance(value, tuple | list):
-        return tuple(map(_parameter, value))
-    if isinstance(value, np.ndarray):
+        return tuple(map(of_parameter, value))
+    if isinstance(value, np.ndarray | jax.Array):
         return _contents(value)
     if value is None or isinstance(value, int | float | str | np.dtype):
         return repr(value)

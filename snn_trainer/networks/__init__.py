@@ -10,7 +10,7 @@ from ..layers import Stack
 from .driver import Driver, StackDriver
 from .mode import Activity, Mode
 from .modules import ModuleDriver
-from .stepped import BrainPyDriver
+from .systems import BrainPyDriver
 
 __all__ = ["Activity", "Driver", "Mode", "StackDriver", "driver_for"]
 
@@ -22,7 +22,7 @@ def driver_for(net: Any, backend: str | None = None, substeps: int = 1, signs: A
     if isinstance(net, Stack) and type(net).update is Stack.update:
         return StackDriver(net)
     if isinstance(net, bp.DynamicalSystem):
-        return BrainPyDriver(net)
+        return BrainPyDriver(net, backend, substeps, signs, masks)
     if isinstance(net, brainstate.nn.Module):
-        return ModuleDriver(net)
+        return ModuleDriver(net, backend, substeps, signs, masks)
     raise InputError(f"net must be a Stack, a bp.DynamicalSystem or a brainstate.nn.Module, not {net!r}.")
