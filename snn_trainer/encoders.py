@@ -1,8 +1,12 @@
-"""Turning values into spikes. Each encoder returns uint8 (T, N, F), ready for ``Trials``."""
+"""Turning values into spikes. Each encoder returns uint8 (T, N, F), ready for ``Trials``.
+
+Images may stand in place of F, as (H, W) or (C, H, W). They come out flat in that order, as ``Conv`` takes them.
+"""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .errors import InputError, positive, whole_number
 from .trials.checks import as_numbers, is_per_trial_list
@@ -11,7 +15,7 @@ from .trials.limits import check_size
 __all__ = ["delta", "latency", "rate"]
 
 
-def rate(values: Any, steps: int | None = None, *, max_rate: float, dt: float, seed: int = 0) -> np.ndarray:
+def rate(values: ArrayLike, steps: int | None = None, *, max_rate: float, dt: float, seed: int = 0) -> np.ndarray:
     """Spike at each step with probability ``value * max_rate * dt / 1000``.
 
     Args:
@@ -29,16 +33,16 @@ def rate(values: Any, steps: int | None = None, *, max_rate: float, dt: float, s
         raise InputError(
             f"max_rate={max_rate} Hz is more than a spike a step; at dt={dt} ms the most is {1000 / dt:g}."
         )
-    if array.ndim != (3 if steps is None else 2):
-        raise InputError(f"rate takes (N, F) values with steps=, or (T, N, F) without; these are {array.shape}.")
+    array = _flat(array, 2 if steps is None else 1, "rate takes (N, F) values with steps=, or (T, N, F) without")
     shape = array.shape if steps is None else (whole_number("steps", steps), *array.shape)
-    spikes, rng = _zeros(shape), np.random.default_rng(whole_number("seed", seed, least=0))
+    spikes = _zeros(shape)
+    rng = np.random.default_rng(whole_number("seed", seed, least=0))
     for step, chance in enumerate(np.broadcast_to(array * peak, shape)):
         spikes[step] = rng.random(chance.shape) < chance
     return spikes
 
 
-def latency(values: Any, steps: int, *, threshold: float | None = None) -> np.ndarray:
+def latency(values: ArrayLike, steps: int, *, threshold: float | None = None) -> np.ndarray:
     """One spike a channel, earlier for larger values: at step ``round((1 - value) * (steps - 1))``.
 
     Args:
@@ -49,9 +53,7 @@ def latency(values: Any, steps: int, *, threshold: float | None = None) -> np.nd
         >>> latency([[1.0, 0.5, 0.0]], 5).argmax(0)
         array([[0, 2, 4]])
     """
-    array = _unit_range(values)
-    if array.ndim != 2:
-        raise InputError(f"latency takes (N, F) values, not {array.shape}.")
+    array = _flat(_unit_range(values), 1, "latency takes (N, F) values")
     spikes = _zeros((whole_number("steps", steps), *array.shape))
     if threshold is not None and positive("threshold", threshold, or_zero=True) >= 1:
         raise InputError(f"threshold must be below 1, or nothing spikes; it is {threshold}.")
@@ -71,17 +73,26 @@ def delta(signal: Any, threshold: float) -> Any:
 
     Returns:
         Counts on 2 F channels: F that rise, then F that fall.
+
+    Example:
+        >>> delta([np.array([[0.0], [0.25], [0.1]])], 0.1)[0].tolist()
+        [[0, 0], [2, 0], [0, 1]]
     """
     threshold = positive("threshold", threshold)
     if is_per_trial_list(signal):
-        trials = [_finite("signal", trial) for trial in signal]
-        if not trials or any(trial.ndim != 2 for trial in trials):
-            raise InputError("A list of signals holds one (steps, channels) array a trial.")
-        return [_crossings(trial, threshold) for trial in trials]
-    array = _finite("signal", signal)
-    if array.ndim != 3:
-        raise InputError(f"delta takes a (T, N, F) signal or a list of (T_i, F), not {array.shape}.")
+        rule = "A list of signals holds one (steps, channels) array a trial"
+        if len(signal) == 0:
+            raise InputError(f"{rule}; this one is empty.")
+        return [_crossings(_flat(_finite("signal", trial), 1, rule), threshold) for trial in signal]
+    array = _flat(_finite("signal", signal), 2, "delta takes a (T, N, F) signal or a list of (T_i, F)")
     return _crossings(array, threshold)
+
+
+def _flat(array: np.ndarray, leading: int, rule: str) -> np.ndarray:
+    """``array`` with the channels or the image that follow its ``leading`` axes as one axis."""
+    if not 1 <= array.ndim - leading <= 3:
+        raise InputError(f"{rule}, where F may be an image, (H, W) or (C, H, W). These are {array.shape}.")
+    return array.reshape(*array.shape[:leading], -1)
 
 
 def _crossings(signal: np.ndarray, threshold: float) -> np.ndarray:

@@ -9,24 +9,33 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
 
+from .batch import Tags
 from .errors import InputError, one_of, positive
 
 __all__ = [
-    "accuracy", "cross_entropy", "poisson", "pooled", "rate_penalty", "smooth", "squared_error", "van_rossum",
-    "weight_penalty",
+    "accuracy", "condition_average_error", "cross_entropy", "first_spike_time", "poisson", "pooled", "r2",
+    "rate_penalty", "smooth", "spike_time_error", "squared_error", "van_rossum", "variability_error", "weight_penalty",
 ]  # fmt: skip
 
-POOLS = ("mean", "max", "last", "softmax")
+POOLS = ("mean", "max", "last", "softmax", "count", "first_spike")
+_VARIANCE_FLOOR = 0.01  # Hz². Keeps the slope of a standard deviation finite for a silent neuron.
 
 
 def squared_error(
-    outputs: Any, targets: Any, mask: Any, *, over_time: str = "mean", pool: str | None = None
+    outputs: ArrayLike, targets: ArrayLike, mask: ArrayLike, *, over_time: str = "mean", pool: str | None = None
 ) -> jax.Array:
     """``(outputs - targets)²``, averaged over the outputs, then averaged or summed over the window.
 
     Targets are one number, (B,), (B, K), (T, B) or (T, B, K). With ``pool`` (see ``pooled``), the window is first
     reduced to one output a trial.
+
+    Example:
+        >>> outputs, mask = np.array([[9.0], [1.0], [3.0]]), np.array([[False], [True], [True]])
+        >>> squared_error(outputs, 0.0, mask).tolist(), squared_error(outputs, 0.0, mask, pool="mean").tolist()
+        ([5.0], [4.0])
     """
     outputs, mask = _maybe_pooled(outputs, mask, pool, over_time)
     error = outputs - _select(_pair(targets, outputs), mask)
@@ -34,11 +43,15 @@ def squared_error(
 
 
 def cross_entropy(
-    outputs: Any, labels: Any, mask: Any, *, over_time: str = "mean", pool: str | None = None
+    outputs: ArrayLike, labels: ArrayLike, mask: ArrayLike, *, over_time: str = "mean", pool: str | None = None
 ) -> jax.Array:
     """``-log softmax(outputs)[label]`` at each step of the window, or once on outputs pooled by ``pool``.
 
     Labels are integers, (B,) or (T, B). One outside 0..K-1 gives NaN, never a flattering loss.
+
+    Example:
+        >>> print(f"{cross_entropy(np.zeros((3, 1, 2)), [1], np.ones((3, 1), bool))[0]:.3f}")  # ln 2
+        0.693
     """
     outputs, mask = _maybe_pooled(outputs, mask, pool, over_time)
     labels = jnp.where(mask, _labels(labels, outputs), 0)
@@ -47,24 +60,75 @@ def cross_entropy(
     return _over_time(jnp.where(hit.any(-1), surprise, jnp.nan), mask, over_time)
 
 
-def accuracy(outputs: Any, labels: Any, mask: Any, *, pool: str | None = None) -> jax.Array:
-    """The share of the window's steps whose largest output is the label; with ``pool``, 1 or 0 a trial."""
+def accuracy(outputs: ArrayLike, labels: ArrayLike, mask: ArrayLike, *, pool: str | None = None) -> jax.Array:
+    """The share of the window's steps whose largest output is the label; with ``pool``, 1 or 0 a trial.
+
+    Example:
+        >>> outputs, mask = np.array([[[1.0, 0.0]], [[0.0, 3.0]], [[9.0, 0.0]]]), np.array([[True], [True], [False]])
+        >>> accuracy(outputs, [1], mask).tolist(), accuracy(outputs, [1], mask, pool="mean").tolist()
+        ([0.5], [1.0])
+    """
     outputs, mask = _maybe_pooled(outputs, mask, pool, "mean")
     return _over_time((outputs.argmax(-1) == _labels(labels, outputs)).astype(outputs.dtype), mask, "mean")
 
 
-def poisson(outputs: Any, counts: Any, mask: Any, *, over_time: str = "mean") -> jax.Array:
-    """The negative log-likelihood of ``counts`` a step, where outputs are the logs of the expected counts."""
+def r2(outputs: ArrayLike, targets: ArrayLike, mask: ArrayLike | None = None) -> float:
+    """``1 - Σ (outputs - targets)² / Σ (targets - their mean)²`` for each output, averaged over the outputs.
+
+    This is one number for all the scored steps of all trials, so it is a score for predictions and not a hook. An
+    output whose targets never vary has no R² and is left out; if all are, the result is NaN.
+
+    Args:
+        outputs, targets: of one shape: (T, N) or (T, N, K) with ``mask`` (T, N); else (N,) or (..., K).
+
+    Example:
+        >>> r2([1.0, 2.0, 4.0], [1.0, 2.0, 3.0])
+        0.5
+    """
+    guess = np.asarray(outputs, np.float64)
+    truth = np.asarray(targets, np.float64)
+    if guess.shape == (*truth.shape, 1):
+        truth = truth[..., None]
+    if guess.shape != truth.shape or guess.ndim == 0:
+        raise InputError(f"r2 needs outputs and targets of one shape, not {guess.shape} and {truth.shape}.")
+    if mask is not None:
+        scored = np.asarray(mask)
+        if scored.dtype != bool or scored.shape != guess.shape[: scored.ndim]:
+            raise InputError(f"Outputs {guess.shape} need a bool mask (T, N), not {scored.dtype} {scored.shape}.")
+        guess = guess[scored]
+        truth = truth[scored]
+    if truth.size == 0:
+        return float("nan")
+    guess, truth = (x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1) for x in (guess, truth))
+    varies = np.ptp(truth, axis=0) != 0
+    if not varies.any():
+        return float("nan")
+    return float(1 - (((guess - truth) ** 2).mean(0)[varies] / truth.var(0)[varies]).mean())
+
+
+def poisson(outputs: ArrayLike, counts: ArrayLike, mask: ArrayLike, *, over_time: str = "mean") -> jax.Array:
+    """``exp(outputs) - counts * outputs + log(counts!)``, averaged over the outputs and the window.
+
+    That is the negative log-likelihood of ``counts`` a step, where outputs are the logs of the expected counts.
+
+    Example:
+        >>> print(f"{poisson(np.zeros((3, 1)), np.ones((3, 1)), np.ones((3, 1), bool))[0]:.3f}")
+        1.000
+    """
     outputs, mask = _windowed(outputs, mask)
     counts = _select(_pair(counts, outputs), mask)
     return _over_time((jnp.exp(outputs) - counts * outputs + jax.lax.lgamma(counts + 1)).mean(-1), mask, over_time)
 
 
-def van_rossum(spikes: Any, targets: Any, mask: Any, *, tau: float, dt: float) -> jax.Array:
+def van_rossum(spikes: ArrayLike, targets: ArrayLike, mask: ArrayLike, *, tau: float, dt: float) -> jax.Array:
     """The squared van Rossum (2001) distance between the trains inside the window, averaged over neurons.
 
     That is ``∫ (f - g)² dt / tau`` over all time, where f and g are the trains convolved with ``exp(-t / tau)``.
     A missing spike costs 1/2, wherever in the window it lies. Times are in ms.
+
+    Example:
+        >>> van_rossum(np.zeros((3, 1)), np.array([[0], [1], [0]]), np.ones((3, 1), bool), tau=5.0, dt=1.0).tolist()
+        [0.5]
     """
     spikes, mask = _windowed(spikes, mask)
     difference = spikes - _select(_pair(targets, spikes), mask)
@@ -73,14 +137,146 @@ def van_rossum(spikes: Any, targets: Any, mask: Any, *, tau: float, dt: float) -
     return (difference * (trace - difference / 2)).sum(0).mean(-1)
 
 
-def smooth(values: Any, *, tau: float, dt: float) -> jax.Array:
-    """Filter along the first axis with a causal exponential of unit area. Differentiable; times are in ms."""
+def spike_time_error(spikes: ArrayLike, times: ArrayLike, mask: ArrayLike, *, tau: float, dt: float) -> jax.Array:
+    """The ``van_rossum`` distance from trains that fire at ``times``, and at no other.
+
+    A spike that is off by Δ costs ``1 - exp(-|Δ| / tau)``, and one that is missing or extra costs 1/2.
+
+    Args:
+        spikes: (T, B, K).
+        times: (B, K), or (B, K, n) for n spikes a neuron, in ms from the first step of each trial's window. Each
+            counts in the step that holds it. A negative time or NaN asks for no spike.
+
+    Example:
+        >>> spikes, mask = np.array([[0], [0], [1]]), np.array([[False], [True], [True]])
+        >>> spike_time_error(spikes, [[2.0]], mask, tau=5.0, dt=2.0).tolist()
+        [0.0]
+    """
+    spikes, mask = _windowed(spikes, mask)
+    times = _floats(times)
+    steps, size, width = spikes.shape
+    if times.ndim > 3 or (times.shape[:2] != (size, width) and (times.shape, width) != ((size,), 1)):
+        raise InputError(f"times must be (B, K) or (B, K, n) for spikes of shape {spikes.shape}, not {times.shape}.")
+    # The small addition keeps a time on an edge, such as 0.3 ms at dt=0.1, from being rounded into the step before.
+    wanted = jnp.floor(times.reshape(size, width, -1) / positive("dt", dt) + 1e-3)
+    elapsed = jnp.arange(steps)[:, None] - mask.argmax(0)
+    targets = ((elapsed[..., None, None] == wanted) & (wanted >= 0)).sum(-1)
+    return van_rossum(spikes, targets, mask, tau=tau, dt=dt)
+
+
+def first_spike_time(spikes: ArrayLike, mask: ArrayLike) -> jax.Array:
+    """(B, K): the steps of the window before each neuron's first spike in it, ``Σ_s Π_{r ≤ s} (1 - z_r)``.
+
+    It has a gradient. A neuron that never fires gets the window's length.
+
+    Example:
+        >>> first_spike_time(np.array([[[0, 0]], [[1, 0]], [[1, 0]]]), np.ones((3, 1), bool)).tolist()
+        [[1.0, 3.0]]
+    """
+    spikes, mask = _windowed(spikes, mask)
+    quiet = jnp.where(spikes > 1, 0, 1 - spikes)
+    _, waiting = jax.lax.scan(lambda so_far, now: (so_far * now,) * 2, jnp.ones_like(quiet[0]), quiet)
+    return _select(waiting, mask).sum(0)
+
+
+def condition_average_error(
+    spikes: ArrayLike,
+    recorded: ArrayLike,
+    mask: ArrayLike,
+    conditions: ArrayLike | Tags | None,
+    *,
+    tau: float | None,
+    dt: float,
+    neurons: ArrayLike | None = None,
+    align: ArrayLike | None = None,
+) -> jax.Array:
+    """The squared difference in Hz² between the model's and the recorded rates, each averaged over a condition.
+
+    With d the difference of the two smoothed rates in one trial, this is ``d_b · mean(d_c)`` over the batch's other
+    trials c of b's condition, averaged over neurons and the window. Leaving b out of the mean makes the estimate
+    unbiased, where the plain square would also punish the model for varying from trial to trial. So it can dip below
+    0, and a step that no other trial of the condition shares is not scored: batches should hold several of each.
+
+    Args:
+        spikes: the model's, (T, B, H).
+        recorded: counts, (T, B, K).
+        conditions: (B,), such as a column of ``batch.info``; (B, n) for combinations; None for one condition.
+        tau: the time constant in ms of ``smooth``. None compares each window's mean rate.
+        neurons: the K of the H neurons that stand for the recorded ones. All by default.
+        align: (B,) the step of each trial that is lined up with the others'. By default its window's first.
+
+    Example:
+        >>> silent, mask = np.zeros((10, 2, 1)), np.ones((10, 2), bool)
+        >>> condition_average_error(silent + 1, silent, mask, [0, 0], tau=None, dt=100.0).tolist()  # 10 Hz too fast.
+        [100.0, 100.0]
+    """
+    model, data, mask = _aligned_rates(spikes, recorded, mask, tau, dt, neurons, align)
+    others = _same_condition(conditions, mask.shape[1]) & ~jnp.eye(mask.shape[1], dtype=bool)
+    difference = model - data
+    mean, trials = _mean_over(others, difference, mask)
+    return _over_time((difference * mean).mean(-1), mask & (trials > 0), "mean")
+
+
+def variability_error(
+    spikes: ArrayLike,
+    recorded: ArrayLike,
+    mask: ArrayLike,
+    conditions: ArrayLike | Tags | None,
+    *,
+    tau: float | None,
+    dt: float,
+    neurons: ArrayLike | None = None,
+    align: ArrayLike | None = None,
+) -> jax.Array:
+    """``(σ_model - σ_recorded)²`` in Hz², averaged over neurons. The arguments are ``condition_average_error``'s.
+
+    σ² is the variance of a neuron's smoothed rate over the batch's trials of one condition, averaged over the window,
+    plus 0.01 Hz². ``tau`` picks the time scale; with None it is the variance of the window's mean rate, which sets
+    the Fano factor of the counts. A trial that is alone in its condition gets 0.
+
+    Example:
+        >>> recorded, mask = np.array([[[0], [2]]]), np.ones((1, 2), bool)
+        >>> variability_error(recorded[:, ::-1], recorded, mask, None, tau=None, dt=100.0).tolist()
+        [0.0, 0.0]
+    """
+    model, data, mask = _aligned_rates(spikes, recorded, mask, tau, dt, neurons, align)
+    same = _same_condition(conditions, mask.shape[1])
+
+    def deviation(rates: jax.Array) -> jax.Array:
+        mean, trials = _mean_over(same, rates, mask)
+        squares = _select((rates - mean) ** 2, mask).sum(0)
+        freedom = jnp.where(mask, 1 - 1 / jnp.maximum(trials, 1), 0).sum(0)
+        members = same.astype(rates.dtype)
+        return jnp.sqrt(members @ squares / jnp.maximum(members @ freedom, 0.5)[:, None] + _VARIANCE_FLOOR)
+
+    return jnp.where(mask.any(0), ((deviation(model) - deviation(data)) ** 2).mean(-1), 0)
+
+
+def smooth(values: ArrayLike, *, tau: float, dt: float) -> jax.Array:
+    """Filter along the first axis with a causal exponential of unit area: ``y ← α y + (1 - α) x``.
+
+    ``α = exp(-dt / tau)``, with times in ms. Differentiable.
+
+    Example:
+        >>> np.asarray(smooth([1.0, 0.0, 0.0], tau=1 / np.log(2), dt=1.0)).round(3).tolist()
+        [0.5, 0.25, 0.125]
+    """
     rate = positive("dt", dt) / positive("tau", tau)
     return _leaky_sum(_floats(values), rate) * -jnp.expm1(-rate)
 
 
-def pooled(outputs: Any, mask: Any, pool: str = "mean") -> jax.Array:
-    """(B, K): the window's "mean", "max" or "last" output, or with "softmax" the sum of each step's softmax."""
+def pooled(outputs: ArrayLike, mask: ArrayLike, pool: str = "mean") -> jax.Array:
+    """(B, K): one value an output for the whole window. The largest is the answer.
+
+    Args:
+        pool: the window's "mean", "max" or "last" output, or "softmax", the sum of each step's softmax. For outputs
+            that spike, "count" is their sum, and "first_spike" is minus ``first_spike_time``.
+
+    Example:
+        >>> spikes, mask = np.array([[[1, 0]], [[0, 1]], [[0, 1]]]), np.ones((3, 1), bool)
+        >>> int(pooled(spikes, mask, "count").argmax()), int(pooled(spikes, mask, "first_spike").argmax())
+        (1, 0)
+    """
     one_of("pool", pool, POOLS)
     outputs, mask = _windowed(outputs, mask)
     if pool == "mean":
@@ -89,6 +285,10 @@ def pooled(outputs: Any, mask: Any, pool: str = "mean") -> jax.Array:
         return jnp.where(mask.any(0)[:, None], jnp.where(mask[..., None], outputs, -jnp.inf).max(0), 0)
     if pool == "softmax":
         return _select(jax.nn.softmax(outputs), mask).sum(0)
+    if pool == "count":
+        return outputs.sum(0)
+    if pool == "first_spike":
+        return -first_spike_time(outputs, mask)
     t = jnp.arange(len(mask))[:, None]
     return _select(outputs, t == jnp.where(mask, t, 0).max(0)).sum(0)
 
@@ -96,7 +296,12 @@ def pooled(outputs: Any, mask: Any, pool: str = "mean") -> jax.Array:
 def rate_penalty(rates: Sequence[jax.Array], *, low: float = 0.0, high: float) -> jax.Array:
     """The squared distance in Hz of each neuron's rate from ``low``..``high``, averaged over all neurons.
 
-    ``rates`` is what ``Trainer.penalty`` receives: spikes per second of each trial's own length.
+    ``rates`` is what ``Trainer.penalty`` receives: a (B, neurons) array a layer, in spikes per second of each trial's
+    own length.
+
+    Example:
+        >>> rate_penalty([np.array([[10.0, 26.0]])], high=20.0).tolist()
+        [18.0]
     """
     if positive("low", low, or_zero=True) > positive("high", high, or_zero=True):
         raise InputError(f"rate_penalty needs low <= high, not low={low} and high={high}.")
@@ -106,10 +311,81 @@ def rate_penalty(rates: Sequence[jax.Array], *, low: float = 0.0, high: float) -
     return ((hz - jnp.clip(hz, low, high)) ** 2).mean(-1)
 
 
-def weight_penalty(weights: Iterable[Any], *, power: int = 2) -> jax.Array:
-    """The sum of ``|w| ** power`` over arrays such as ``layer.weights``. One number, the same for every trial."""
+def weight_penalty(weights: Iterable[ArrayLike], *, power: int = 2) -> jax.Array:
+    """The sum of ``|w| ** power`` over arrays such as ``layer.weights``. One number, the same for every trial.
+
+    Example:
+        >>> float(weight_penalty([np.array([1.0, -2.0])]))
+        5.0
+    """
     one_of("power", power, (1, 2))
     return jnp.asarray(sum((jnp.abs(_floats(w)) ** power).sum() for w in weights))
+
+
+def _aligned_rates(
+    spikes: ArrayLike,
+    recorded: ArrayLike,
+    mask: ArrayLike,
+    tau: float | None,
+    dt: float,
+    neurons: ArrayLike | None,
+    align: ArrayLike | None,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The model's and the recorded rates in Hz, zero outside the window, and the window, all on one clock."""
+    spikes, mask = _windowed(_chosen(_floats(spikes), neurons), mask)
+    steps, size, width = spikes.shape
+    recorded = _floats(recorded)
+    recorded = recorded[..., None] if recorded.ndim == 2 else recorded
+    if recorded.shape != spikes.shape:
+        raise InputError(
+            f"recorded must be (T, B, K) = {spikes.shape}, not {recorded.shape}. "
+            "neurons= says which of the model's neurons stand for the recorded ones."
+        )
+    hz = jnp.concatenate([spikes, _select(recorded, mask)], axis=-1) * (1000 / positive("dt", dt))
+    if tau is None:
+        if align is not None:
+            raise InputError("align has no meaning with tau=None, which leaves one rate a trial.")
+        rates = pooled(hz, mask)[None]
+        return rates[..., :width], rates[..., width:], mask.any(0)[None]
+    if align is None:
+        source = jnp.arange(steps)[:, None] + mask.argmax(0)
+    elif jnp.shape(align) == (size,):
+        source = jnp.arange(-steps, steps)[:, None] + jnp.asarray(align)
+    else:
+        raise InputError(f"align must be one step a trial, shape ({size},), not {jnp.shape(align)}.")
+    at = (source.clip(0, steps - 1), jnp.arange(size))
+    mask = mask[at] & (source >= 0) & (source < steps)
+    rates = _select(smooth(hz, tau=tau, dt=dt)[at], mask)
+    return rates[..., :width], rates[..., width:], mask
+
+
+def _chosen(spikes: jax.Array, neurons: ArrayLike | None) -> jax.Array:
+    if neurons is None:
+        return spikes
+    try:
+        # In NumPy, since JAX would clip an index that is out of range.
+        chosen = np.arange(spikes.shape[-1])[neurons if isinstance(neurons, slice) else np.asarray(neurons)]
+    except IndexError as error:
+        raise InputError(f"neurons must choose among the model's {spikes.shape[-1]}: {error}.") from None
+    return spikes[..., np.atleast_1d(chosen)]
+
+
+def _same_condition(conditions: ArrayLike | Tags | None, size: int) -> jax.Array:
+    """Bool (B, B)."""
+    if conditions is None:
+        return jnp.ones((size, size), bool)
+    codes = jnp.asarray(conditions.codes if isinstance(conditions, Tags) else conditions)
+    if codes.shape[:1] != (size,):
+        raise InputError(f"conditions must have one value a trial, shape ({size},), not {codes.shape}.")
+    codes = codes.reshape(size, -1)
+    return (codes[:, None] == codes[None]).all(-1)
+
+
+def _mean_over(members: jax.Array, values: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For each trial b and step, the mean of the trials ``members[b]`` that are in their window, and their number."""
+    members = members.astype(values.dtype)
+    trials = mask.astype(values.dtype) @ members.T
+    return jnp.einsum("bc,tck->tbk", members, values) / jnp.maximum(trials, 1)[..., None], trials
 
 
 def _floats(values: Any) -> jax.Array:

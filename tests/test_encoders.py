@@ -6,6 +6,8 @@ from hypothesis import strategies as some
 from snn_trainer import InputError
 from snn_trainer.encoders import delta, latency, rate
 
+pytestmark = pytest.mark.once
+
 
 def test_rate_is_in_hertz_and_seeded():
     values = np.tile([0, 0.25, 1], (200, 1))
@@ -18,6 +20,14 @@ def test_rate_is_in_hertz_and_seeded():
 def test_latency_puts_larger_values_first():
     assert np.argwhere(latency([[0, 0.5, 1]], 11)).tolist() == [[0, 0, 2], [5, 0, 1], [10, 0, 0]]
     assert latency([[0, 0.5, 1]], 11, threshold=0).sum(0).tolist() == [[0, 1, 1]]
+
+
+def test_images_come_out_flat():
+    images = np.random.default_rng(0).random((5, 2, 3, 4))
+    flat = images.reshape(5, 24)
+    np.testing.assert_array_equal(latency(images, 9), latency(flat, 9))
+    np.testing.assert_array_equal(rate(images[:, 0], 9, max_rate=500, dt=1), rate(flat[:, :12], 9, max_rate=500, dt=1))
+    np.testing.assert_array_equal(delta(images[:, None], 0.1), delta(flat[:, None], 0.1))
 
 
 def test_delta_counts_every_crossing():

@@ -4,6 +4,9 @@ import pytest
 from scipy import signal, special, stats
 
 import snn_trainer as st
+from snn_trainer.batch import Tags
+
+pytestmark = pytest.mark.once
 
 rng = np.random.default_rng(0)
 T, B, K = 9, 4, 3
@@ -49,6 +52,7 @@ POOLED = {
     "max": lambda x: x.max(0),
     "last": lambda x: x[-1],
     "softmax": lambda x: special.softmax(x, 1).sum(0),
+    "count": lambda x: x.sum(0),
     None: lambda x: x,
 }
 
@@ -96,7 +100,9 @@ def test_penalties():
         st.losses.squared_error,
         st.losses.poisson,
         lambda x, y, mask: st.losses.van_rossum(x, y, mask, tau=3.0, dt=1.0),
-        lambda x, y, mask: sum(st.losses.cross_entropy(x, LABELS, mask, pool=pool) for pool in POOLED),
+        lambda x, y, mask: sum(st.losses.cross_entropy(x, LABELS, mask, pool=pool) for pool in st.losses.POOLS),
+        lambda x, y, mask: st.losses.condition_average_error(x, y, mask, None, tau=3.0, dt=1.0),
+        lambda x, y, mask: st.losses.variability_error(x, y, mask, None, tau=None, dt=1.0),
     ],
 )
 def test_nan_outside_the_window_touches_nothing(loss):
@@ -105,3 +111,71 @@ def test_nan_outside_the_window_touches_nothing(loss):
     clean, dirty = (function(*(np.where(mask[..., None], x, fill) for x in (OUT, OUT**2))) for fill in (0, np.nan))
     assert np.isfinite(dirty[0]) and dirty[0] == clean[0]
     assert np.array_equal(dirty[1], clean[1]) and not dirty[1][:, 3].any()
+
+
+SPIKES = (rng.random((T, B, K)) < 0.3).astype(np.float32)
+
+
+def test_the_first_spike_is_timed_from_each_windows_start():
+    expected = [np.r_[SPIKES[span, i], np.ones((1, K))].argmax(0) for i, span in enumerate(SPANS)]
+    close(st.losses.first_spike_time(SPIKES, MASK), expected)
+    close(st.losses.pooled(2 * SPIKES, MASK, "first_spike"), -np.array(expected))
+
+
+def test_the_first_spikes_slope_is_what_adding_or_removing_one_would_change():
+    train = np.array([0, 0, 1, 0, 0, 1, 0], np.float32)[:, None]
+    slope = jax.jit(jax.grad(lambda z: st.losses.first_spike_time(z, np.ones((7, 1), bool)).sum()))(train)
+    assert slope[:, 0].tolist() == [-2, -1, -3, 0, 0, 0, 0]
+
+
+def test_spike_times_count_from_each_windows_start():
+    spikes = np.zeros((30, 4, 1))
+    spikes[[13, 8, 8, 20], [0, 1, 2, 2]] = 1
+    mask = np.arange(30)[:, None] >= [10, 5, 5, 0]
+    times = np.array([[0.3, np.nan], [0.5, -1], [0.3, 1.55], [1.0, -1]])[:, None]
+    close(st.losses.spike_time_error(spikes, times, mask, tau=0.4, dt=0.1), [0, 1 - np.exp(-0.5), 0, 0.5])
+
+
+def test_r2_is_scikit_learns_on_the_scored_steps():
+    from sklearn.metrics import r2_score
+
+    targets = np.where(MASK[..., None], OUT * [1, 5, 9] + rng.standard_normal(OUT.shape), np.nan)
+    assert st.losses.r2(OUT, targets, MASK) == pytest.approx(r2_score(targets[MASK], OUT[MASK]))
+    with pytest.raises(st.InputError, match="one shape"):
+        st.losses.r2(OUT, targets[..., 0], MASK)
+
+
+def recorded_and_model():
+    """Six trials in two conditions, whose windows of 5 steps start at different times, and their rates in Hz."""
+    model, recorded = rng.poisson(1, (T, 6, 4)), rng.poisson(2, (T, 6, 2))
+    starts = np.array([0, 3, 1, 4, 2, 2])
+    elapsed = np.arange(T)[:, None] - starts
+    decay = np.exp(-10 / 30)
+
+    def hz(x):
+        windows = np.stack([x[start : start + 5, trial] for trial, start in enumerate(starts)], 1)
+        return signal.lfilter([1 - decay], [1, -decay], 100.0 * windows, axis=0)
+
+    return (model, recorded, (elapsed >= 0) & (elapsed < 5)), starts, hz(model[..., [3, 1]]), hz(recorded)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_condition_averages_and_variability_are_numpys(aligned):
+    arrays, starts, model, data = recorded_and_model()
+    sides = Tags.of(np.array(["left", "right"] * 3))
+    options = {"tau": 30.0, "dt": 10.0, "neurons": [3, 1], "align": starts + 2 if aligned else None}
+    averages = jax.jit(lambda: st.losses.condition_average_error(*arrays, sides, **options))()
+    spreads = jax.jit(lambda: st.losses.variability_error(*arrays, np.arange(6) % 2, **options))()
+    for side in (slice(0, 6, 2), slice(1, 6, 2)):
+        difference = (model - data)[:, side]
+        close(averages[side].mean(), (difference.mean(1) ** 2 - difference.var(1, ddof=1) / 3).mean())
+        ours, theirs = (np.sqrt(x[:, side].var(1, ddof=1).mean(0) + 0.01) for x in (model, data))
+        close(spreads[side], [((ours - theirs) ** 2).mean()] * 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({}, "neurons="), ({"neurons": [0, 4]}, "among the model's 4"), ({"neurons": [0]}, "not")]
+)
+def test_neurons_must_match_the_recorded_ones(options, message):
+    with pytest.raises(st.InputError, match=message):
+        st.losses.condition_average_error(*recorded_and_model()[0], None, tau=5.0, dt=1.0, **options)

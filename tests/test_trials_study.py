@@ -8,6 +8,7 @@ import pytest
 from snn_trainer import InputError, Trials
 from snn_trainer.batch import map_trials
 from snn_trainer.trials.access import fingerprint_of, make_batch
+from snn_trainer.trials.summary import summary
 
 pytestmark = pytest.mark.once
 
@@ -64,6 +65,12 @@ def test_columns_reach_compiled_code_and_new_text_compiles_nothing():
     assert len(traces) == 1
     with pytest.raises(InputError, match="no info.'speed'.*coherence"):
         make_batch(other, [0], size=1, steps=7).info["speed"]
+
+
+def test_the_summary_lists_the_columns():
+    text = summary(described())
+    for part in ("images of 2 × 2 × 3", 'mouse/day: "", 01, b, é', "unit: 100 to 111", "area: ALM, M1"):
+        assert part in text
 
 
 def test_a_data_frame_with_gaps_gives_columns():
@@ -181,6 +188,8 @@ def test_gaps_in_the_targets_are_not_scored():
     pieces = whole.pieces(30, stride=20, warmup=5)
     assert pieces.starts.tolist() == [0, 20, 100, 120, 140, 160]
     assert np.isfinite(pieces.targets[pieces.mask]).all()
+    assert [int(held.mask.sum()) for _, held in whole.folds(2)] == [67, 67]
+    assert whole.split(0.75)[0].mask.sum() == 34
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """What the rest of the package needs of a ``Trials`` beyond its public face."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from ..batch import Batch
-from .augment import Augment
+from .augment import IMAGE_OPTIONS, Augment
+from .augment import max_steps as max_steps
 from .core import Trials, contents_of
 
 
@@ -25,14 +27,11 @@ def like_inputs(trials: Trials, per_trial: Sequence[np.ndarray]) -> Any:
     return trials._like_inputs(per_trial)
 
 
-def max_steps(augment: Augment | None, steps: int) -> int:
-    """The longest that a trial of ``steps`` steps can become."""
-    return steps if augment is None else augment._max_steps(steps)
-
-
 def augment_settings(augment: Augment | None) -> dict[str, Any] | None:
-    """What a run's configuration records."""
-    return augment and dict(vars(augment))
+    """What a run's configuration records. Image options appear only if used, so that runs without them resume."""
+    if augment is None:
+        return None
+    return {name: value for name, value in asdict(augment).items() if value or name not in IMAGE_OPTIONS}
 
 
 def holds_counts(trials: Trials) -> bool:

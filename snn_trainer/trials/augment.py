@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import InputError, positive, whole_number
-from .store import Store
+from ..errors import InputError, one_of, positive, whole_number
+from .columns import ImageShape
+from .contents import Contents
 
+IMAGE_OPTIONS = ("image_shift", "flip_x", "flip_y")
 _JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # The stride of PCG64.jumped, which spreads streams evenly.
 
 
@@ -22,10 +24,16 @@ class Augment:
         stretch: scale time by a factor between these two, log-uniformly. Spikes keep their number.
         shift: move the trial by up to this many steps. Later adds silence in front; earlier cuts steps off the
             front, but never past the onset or another event.
-        channel_shift: move all channels up or down by up to this many; those pushed out are lost.
+        channel_shift: move all channels up or down by up to this many; those pushed out are lost. Not for images.
         drop: the chance that each spike is left out. For spike counts only.
         mask_channels: zero a band of up to this many neighbouring channels.
         noise: add Gaussian noise of this standard deviation. Not for spike counts.
+        image_shift: move all of a trial's images by up to this many pixels along each axis; those pushed out are lost.
+        flip_x, flip_y: mirror half of the trials left to right, or top to bottom.
+
+    Example:
+        >>> Augment(image_shift=2, drop=0.1).image_shift
+        2
     """
 
     stretch: tuple[float, float] = (1.0, 1.0)
@@ -34,6 +42,9 @@ class Augment:
     drop: float = 0.0
     mask_channels: int = 0
     noise: float = 0.0
+    image_shift: int = 0
+    flip_x: bool = False
+    flip_y: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.stretch, tuple | list) or len(self.stretch) != 2:
@@ -42,31 +53,53 @@ class Augment:
         if low > high:
             raise InputError(f"stretch must be (smallest, largest), not {self.stretch!r}.")
         object.__setattr__(self, "stretch", (low, high))
-        for name in ("shift", "channel_shift", "mask_channels"):
+        for name in ("shift", "channel_shift", "mask_channels", "image_shift"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least=0))
         for name in ("drop", "noise"):
             object.__setattr__(self, name, positive(name, getattr(self, name), or_zero=True))
+        for name in ("flip_x", "flip_y"):
+            one_of(name, getattr(self, name), (False, True))
         if self.drop >= 1:
             raise InputError(f"drop is the chance of losing a spike and must be below 1, not {self.drop}.")
 
     def _max_steps(self, steps: int) -> int:
-        """The longest that a trial of ``steps`` steps can become."""
-        return max(1, _edge(steps, self.stretch[1])) + self.shift
+        return max_steps(self, steps)
 
-    def _check(self, store: Store) -> None:
-        if self.drop and not store.spikes:
-            raise InputError("Augment(drop=...) drops spikes, but these inputs are not counts. Use noise= instead.")
-        if self.noise and store.spikes:
-            raise InputError("Augment(noise=...) is for real-valued inputs, but these are counts. Use drop= instead.")
-        for name in ("channel_shift", "mask_channels"):
-            if getattr(self, name) >= store.channels:
-                raise InputError(f"Augment({name}={getattr(self, name)}) must be below the {store.channels} channels.")
+
+def max_steps(augment: Augment | None, steps: int) -> int:
+    """The longest that a trial of ``steps`` steps can become."""
+    return steps if augment is None else max(1, _edge(steps, augment.stretch[1])) + augment.shift
+
+
+def check_suits(augment: Augment, data: Contents) -> None:
+    store = data.store
+    if augment.drop and not store.spikes:
+        raise InputError("Augment(drop=...) drops spikes, but these inputs are not counts. Use noise= instead.")
+    if augment.noise and store.spikes:
+        raise InputError("Augment(noise=...) is for real-valued inputs, but these are counts. Use drop= instead.")
+    for name in ("channel_shift", "mask_channels"):
+        if getattr(augment, name) >= store.channels:
+            raise InputError(f"Augment({name}={getattr(augment, name)}) must be below the {store.channels} channels.")
+    if data.image_shape is None:
+        for name in IMAGE_OPTIONS:
+            if getattr(augment, name):
+                raise InputError(
+                    f"Augment({name}=...) is for images, and these trials have no image_shape. "
+                    "Make them with Trials(..., image_shape=(channels, height, width))."
+                )
+        return
+    _, height, width = data.image_shape
+    if augment.channel_shift and min(height, width) > 1:
+        raise InputError("Augment(channel_shift=...) would wrap these images around their edges. Use image_shift=.")
+    if augment.image_shift and augment.image_shift >= min(height, width):
+        raise InputError(f"Augment(image_shift={augment.image_shift}) must be below the images' {height} × {width}.")
 
 
 def generators(seed: Sequence[int]) -> Callable[[int], np.random.Generator]:
     """A function from a trial's index to its own random stream, valid until the next call."""
     bits = np.random.PCG64(np.random.SeedSequence([len(seed), *map(int, seed)]))
-    origin, rng = bits.state, np.random.Generator(bits)
+    origin = bits.state
+    rng = np.random.Generator(bits)
 
     def of_trial(index: int) -> np.random.Generator:
         # Several times cheaper than seeding a new generator.
@@ -78,58 +111,117 @@ def generators(seed: Sequence[int]) -> Callable[[int], np.random.Generator]:
 
 
 class Variation:
-    """One draw of an ``Augment`` for one trial."""
+    """One draw of an ``Augment`` for one trial.
 
-    def __init__(self, augment: Augment, rng: np.random.Generator, length: int, earliest: int, channels: int) -> None:
-        self.augment, self.rng, self.channels, self.old_length = augment, rng, channels, length
+    Attributes:
+        length: the trial's new length.
+        first: the steps of silence that a shift has put in front.
+    """
+
+    def __init__(self, augment: Augment, rng: np.random.Generator, data: Contents, row: int) -> None:
+        self._augment = augment
+        self._rng = rng
+        self._channels = data.store.channels
+        self._old_length = int(data.store.lengths[row])
         stretch, shift, roll, width, place = rng.random(5).tolist()
+
         low, high = augment.stretch
-        self.factor = min(low * (high / low) ** stretch, high)
-        stretched = max(1, _edge(length, self.factor))
-        room = min(augment.shift, _edge(earliest, self.factor), stretched - 1)
-        self.shift = _pick(shift, -room, augment.shift)
-        self.length = stretched + self.shift
-        self.first = max(self.shift, 0)  # Steps before this one are added silence.
-        self.roll = _pick(roll, -augment.channel_shift, augment.channel_shift)
+        self._factor = min(low * (high / low) ** stretch, high)
+        stretched = max(1, _edge(self._old_length, self._factor))
+        earliest = min(int(at[row]) for at in data.events.values())
+        room = min(augment.shift, _edge(earliest, self._factor), stretched - 1)
+        self._shift = _pick(shift, -room, augment.shift)
+        self.length = stretched + self._shift
+        self.first = max(self._shift, 0)
+
         masked = _pick(width, 0, augment.mask_channels)
-        start = _pick(place, 0, channels - masked)
-        self.band = slice(start, start + masked)
+        start = _pick(place, 0, self._channels - masked)
+        self._band = slice(start, start + masked)
+        self._moves = self._channel_moves(_pick(roll, -augment.channel_shift, augment.channel_shift), data.image_shape)
 
     def event(self, step: int) -> int:
-        return self.length if step == self.old_length else min(_edge(step, self.factor) + self.shift, self.length - 1)
+        if step == self._old_length:
+            return self.length
+        return min(_edge(step, self._factor) + self._shift, self.length - 1)
 
     def sources(self) -> np.ndarray:
         """The old step that each new step from ``first`` on shows."""
-        centres = np.arange(self.first - self.shift + 0.5, self.length - self.shift)
-        return np.minimum((centres / self.factor).astype(np.intp), self.old_length - 1)
+        centres = np.arange(self.first - self._shift + 0.5, self.length - self._shift)
+        return np.minimum((centres / self._factor).astype(np.intp), self._old_length - 1)
 
     def frames(self, frames: np.ndarray, out: np.ndarray) -> None:
         """Write the varied (T_i, F) values into the zeros of ``out``, which is (length, F)."""
-        kept = self.channels - abs(self.roll)
-        source, target = max(-self.roll, 0), max(self.roll, 0)
-        out[self.first :, target : target + kept] = frames.take(self.sources(), 0)[:, source : source + kept]
-        if self.augment.noise:
-            noise = self.rng.standard_normal(out.shape, np.float32)
-            noise *= self.augment.noise
+        shown = frames.take(self.sources(), 0)
+        if self._moves is not None:
+            kept = np.flatnonzero(self._moves >= 0)
+            origins = np.full(self._channels, -1)
+            origins[self._moves[kept]] = kept
+            shown = shown.take(origins, 1)
+            shown[:, origins < 0] = 0
+        out[self.first :] = shown
+        if self._augment.noise:
+            noise = self._rng.standard_normal(out.shape, np.float32)
+            noise *= self._augment.noise
             out += noise
-        out[:, self.band] = 0
+            out[:, self._band] = 0
 
     def positions(self, positions: np.ndarray) -> np.ndarray:
-        step = positions // self.channels
-        channel = positions - step * self.channels + self.roll
-        if self.factor != 1:
-            # A spike lands anywhere in the steps that its own step became; else stretching would leave gaps.
-            edges = np.ceil(np.arange(self.old_length + 1) * self.factor - 0.5).astype(np.int32)
-            spread = self.rng.random(len(step), np.float32) * np.diff(edges).astype(np.float32).take(step)
-            step = np.minimum(edges.take(step) + spread.astype(np.int32), self.length - self.shift - 1)
-        step += self.shift
-        keep = (step >= 0) & (channel >= 0) & (channel < self.channels)
-        if self.augment.mask_channels:
-            keep &= (channel < self.band.start) | (channel >= self.band.stop)
-        if self.augment.drop:
-            keep &= self.rng.random(len(step), np.float32) >= self.augment.drop
-        moved = (step * self.channels + channel)[keep]
-        return moved if self.factor == 1 else np.sort(moved)
+        """The varied ``step * F + channel`` of each spike, ascending. Each option costs time only if it is used."""
+        augment = self._augment
+        stretched = self._factor != 1
+        if stretched or self._moves is not None:
+            step = positions // self._channels
+            channel = positions - step * self._channels
+            if self._moves is not None:
+                channel = self._moves.take(channel)
+            if stretched:
+                step = self._stretched(step)
+            positions = step * self._channels + channel
+        positions = positions + self._shift * self._channels
+        keep = positions >= 0
+        if self._moves is not None:
+            keep &= channel >= 0
+        if augment.drop:
+            keep &= self._rng.random(len(positions), np.float32) >= augment.drop
+        positions = positions.compress(keep)
+        if stretched or augment.flip_x or augment.flip_y:
+            positions.sort()
+        return positions
+
+    def _stretched(self, step: np.ndarray) -> np.ndarray:
+        """A spike lands anywhere in the steps that its own step became; else stretching would leave gaps."""
+        edges = np.ceil(np.arange(self._old_length + 1) * self._factor - 0.5).astype(np.int32)
+        counts = np.diff(step.searchsorted(np.arange(self._old_length + 1, dtype=step.dtype)))
+        spread = self._rng.random(len(step), np.float32)
+        spread *= np.diff(edges).astype(np.float32).repeat(counts)
+        return np.minimum(edges[:-1].repeat(counts) + spread.astype(np.int32), self.length - self._shift - 1)
+
+    def _channel_moves(self, roll: int, image_shape: ImageShape | None) -> np.ndarray | None:
+        """(F,) the channel that each becomes, or -1 if it is lost. None if all stay."""
+        augment = self._augment
+        as_image = image_shape is not None and any(getattr(augment, name) for name in IMAGE_OPTIONS)
+        if not (as_image or roll or self._band.stop > self._band.start):
+            return None
+        moves = np.arange(self._channels, dtype=np.int32)
+        lost = np.zeros(self._channels, bool)
+        if as_image and image_shape is not None:
+            planes, height, width = image_shape
+            y, y_lost = self._moved_axis(height, augment.flip_y)
+            x, x_lost = self._moved_axis(width, augment.flip_x)
+            moves = ((moves[:planes, None] * height + y)[..., None] * width + x).ravel()
+            lost = np.tile((y_lost[:, None] | x_lost).ravel(), planes)
+        moves += roll
+        lost |= (moves < 0) | (moves >= self._channels) | ((moves >= self._band.start) & (moves < self._band.stop))
+        moves[lost] = -1
+        return moves
+
+    def _moved_axis(self, size: int, may_flip: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Where each pixel of an axis goes, and whether that is off the image."""
+        flip, shift = self._rng.random(2).tolist()
+        most = self._augment.image_shift
+        pixels = np.arange(size, dtype=np.int32)
+        pixels = (pixels[::-1] if may_flip and flip < 0.5 else pixels) + _pick(shift, -most, most)
+        return pixels, (pixels < 0) | (pixels >= size)
 
 
 def _edge(step: int, factor: float) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..batch import NO_SPIKE, Batch, SpikeList, Tags
-from .augment import Augment, Variation, generators
+from .augment import Augment, Variation, check_suits, generators
 from .contents import Contents
 from .limits import check_cells
 from .store import Store
@@ -51,7 +51,7 @@ def augmented_batch(
     indices: np.ndarray,
 ) -> Batch:
     store = data.store
-    augment._check(store)
+    check_suits(augment, data)
     sparse = store.sparse if store.spikes else None
     lengths = np.zeros(size, np.int32)
     events = {name: np.zeros(size, np.int32) for name in data.events}
@@ -69,7 +69,7 @@ def augmented_batch(
     rng_of = generators(seed)
     for slot, (index, row) in enumerate(zip(indices.tolist(), rows.tolist(), strict=True)):
         old = {name: int(at[row]) for name, at in data.events.items()}
-        varied = Variation(augment, rng_of(index), int(store.lengths[row]), min(old.values()), store.channels)
+        varied = Variation(augment, rng_of(index), data, row)
         lengths[slot] = varied.length
         if varied.length > steps:
             break

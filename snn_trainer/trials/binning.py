@@ -27,8 +27,11 @@ def slack_of(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
 class Bins:
     """The bins of trials that run from ``start`` to ``stop``, both (N,) in seconds."""
 
-    def __init__(self, start: np.ndarray, stop: np.ndarray, dt: float, channels: int) -> None:
-        self.start, self.stop, self.width, self.channels = start, stop, dt / 1000, channels
+    def __init__(self, start: np.ndarray, stop: np.ndarray, dt: float, channels: int, limit: int = MAX_BINS) -> None:
+        self.start = start
+        self.stop = stop
+        self.width = dt / 1000
+        self.channels = channels
         self.slack = slack_of(start, stop)
         lengths = np.maximum(np.ceil((stop - start - self.slack) / self.width), 1)
         if dt < FINE_DT and lengths.max() > MAX_FINE_BINS:
@@ -36,10 +39,10 @@ class Bins:
                 f"At dt={dt:g} a trial has {lengths.max():,.0f} steps; below {FINE_DT} ms the limit is "
                 f"{MAX_FINE_BINS:,}. dt is in milliseconds: for {dt:g} s give {dt * 1000:g}."
             )
-        if lengths.max() > MAX_BINS:
+        if lengths.max() > limit:
             raise InputError(
                 f"A trial of {(stop - start).max():.6g} s at dt={dt:g} ms has {lengths.max():,.0f} steps; the limit "
-                f"is {MAX_BINS:,}. Check that dt is in milliseconds, the unit of the times, and where trials stop."
+                f"is {limit:,}. Check that dt is in milliseconds, the unit of the times, and where trials stop."
             )
         self.lengths = lengths.astype(np.int32)
         check_cells(self.lengths.max(), channels)
@@ -61,7 +64,8 @@ class Bins:
 
     def positions(self, trial: int, times: np.ndarray, channels: np.ndarray) -> np.ndarray:
         """``step * F + channel`` of each spike, in the order given; -1 for those outside the trial."""
-        low, high = self.start[trial] - self.slack[trial], self.stop[trial] - self.slack[trial]
+        low = self.start[trial] - self.slack[trial]
+        high = self.stop[trial] - self.slack[trial]
         inside = (times >= low) & (times < high)
         step = np.minimum(np.floor((np.where(inside, times, low) - low) / self.width), self.lengths[trial] - 1)
         return np.where(inside, step.astype(np.int32) * self.channels + channels, -1).astype(np.int32)

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, positive
 from .checks import checked_events, is_per_trial_list, step_indices
 from .columns import Columns, ImageShape, checked_columns, checked_image_shape
-from .inputs import Layout, checked_inputs, time_first
+from .inputs import Images, Layout, checked_inputs, flattened, time_first
 from .store import Store
 from .targets import checked_mask, checked_targets, class_names, encoded
 
@@ -68,7 +68,14 @@ def from_arrays(
     inputs: Any, *, lengths: Any = None, dt: Any = None, batch_first: bool = False, image_shape: Any = None, **rest: Any
 ) -> Contents:
     dt = checked_dt(dt)
+    inputs, found = flattened(inputs)
+    if found is not None:
+        if image_shape is not None and tuple(image_shape) != found:
+            raise InputError(f"image_shape={image_shape} is given, but the inputs are images of {found}.")
+        image_shape = found
     store, steps, layout = checked_inputs(inputs, lengths, dt, batch_first)
+    if found is not None:
+        layout = Images(layout, found)
     listed = is_per_trial_list(inputs)
     return around(
         store, steps, dt=dt, layout=layout, batch_first=batch_first, listed=listed, image_shape=image_shape, **rest

@@ -1,6 +1,7 @@
 """One unbroken recording: reading it from arrays, and cutting it in time."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -76,21 +77,32 @@ def pieces(data: Contents, rows: np.ndarray, length: int, stride: int | None, wa
 
 
 def split(data: Contents, rows: np.ndarray, fraction: float) -> tuple[Contents, Contents]:
-    """The earlier part, and the last ``fraction`` of the steps."""
+    """The earlier part, and the later one that has ``fraction`` of the steps with a label."""
     if positive("fraction", fraction) >= 1:
         raise InputError(f"fraction is the share of steps to hold out and must be below 1, not {fraction}.")
-    total = int(data.store.lengths[rows].sum())
-    if total < 2:
-        raise InputError("A recording of one step cannot be split.")
-    return _without(data, rows, total - min(max(round(fraction * total), 1), total - 1), total)
+    scored, total = _scored_steps(data, rows)
+    if len(scored) < 2:
+        raise InputError("A recording needs at least two steps with a label to be split.")
+    held = min(max(round(fraction * len(scored)), 1), len(scored) - 1)
+    return _without(data, rows, scored[-held], total)
 
 
 def blocks(data: Contents, rows: np.ndarray, k: int) -> list[tuple[Contents, Contents]]:
-    """``(rest, held_out)`` for each of ``k`` blocks of equal duration."""
-    total = int(data.store.lengths[rows].sum())
-    if whole_number("k", k, least=2) > total:
-        raise InputError(f"{total} steps cannot make {k} folds.")
-    return [_without(data, rows, total * fold // k, total * (fold + 1) // k) for fold in range(k)]
+    """``(rest, held_out)`` for ``k`` blocks that tile the recording, each with as many steps that have a label."""
+    scored, total = _scored_steps(data, rows)
+    if whole_number("k", k, least=2) > len(scored):
+        raise InputError(f"{len(scored)} steps with a label cannot make {k} folds.")
+    edges = [0, *(scored[len(scored) * fold // k] for fold in range(1, k)), total]
+    return [_without(data, rows, first, stop) for first, stop in pairwise(edges)]
+
+
+def _scored_steps(data: Contents, rows: np.ndarray) -> tuple[np.ndarray, int]:
+    """The steps that have a label, counted through all the rows, and the number of all steps."""
+    lengths = data.store.lengths[rows]
+    total = int(lengths.sum())
+    if data.mask is None:
+        return np.arange(total), total
+    return np.flatnonzero(data.mask[:, rows].T[np.arange(data.steps) < lengths[:, None]]), total
 
 
 def _without(data: Contents, rows: np.ndarray, first: int, stop: int) -> tuple[Contents, Contents]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from ..files import atomic
-from . import continuous, hdf5, joining, npz, spike_times, splits
+from . import cameras, continuous, hdf5, joining, npz, spike_times, splits
 from .augment import Augment
 from .checks import as_array, is_per_trial_list
 from .contents import Contents, around, checked_dt, from_arrays
@@ -44,7 +44,7 @@ class Trials:
     """N trials of up to T steps on F channels, checked once and never changed.
 
     Args:
-        inputs: (T, N, F), or a list of one (T_i, F) array a trial.
+        inputs: (T, N, F), or a list of one (T_i, F) array a trial. Images have (C, H, W) in place of F.
         targets: (N,), (N, K), (T, N) or (T, N, K); with a list of inputs, also a list of (T_i,) or (T_i, K).
             Integers and text are classes, floats are values to regress. None for trials without labels.
         onsets: (N,) the step at which each trial's default window opens. 0 if not given.
@@ -142,6 +142,49 @@ class Trials:
         """
         arguments = arguments_of(records, arguments)
         return cls.from_spike_times(**arguments) if "spikes" in arguments else cls(**arguments)
+
+    @classmethod
+    def from_events(
+        cls,
+        recordings: Iterable[Any],
+        targets: ArrayLike | None = None,
+        *,
+        sensor_size: Sequence[int] | None = None,
+        dt: float,
+        time_unit: str | None = None,
+        downsample: int = 1,
+        duration: float | None = None,
+        from_first_event: bool = False,
+        onsets: ArrayLike | None = None,
+        classes: Sequence[str] | None = None,
+        info: Mapping[str, ArrayLike] | None = None,
+    ) -> "Trials":
+        """Count an event camera's events in images of ``dt`` milliseconds, flat in the order (polarity, y, x).
+
+        The trials take four bytes an event.
+
+        Args:
+            recordings: for each trial, an array with the fields x, y, t and p, or (events, 4) in that order. Or a
+                tonic data set, whose labels and ``sensor_size`` are then taken.
+            sensor_size: (width, height, polarities), as in tonic. With 1 polarity, both count alike.
+            time_unit: that of t: "us" (the default), "ns", "ms" or "s".
+            downsample: merge squares of this many pixels a side.
+            duration: make each trial this many ms long, leaving later events out. By default a trial ends with the
+                step of its last event.
+            from_first_event: start each trial at its first event, not at t = 0.
+            onsets: (N,) steps.
+
+        Example:
+            >>> events = np.array([[0, 0, 1_000, 0], [3, 1, 25_000, 1]])  # x, y, t, p
+            >>> trials = Trials.from_events([events], [7], sensor_size=(4, 2, 2), dt=10.0)
+            >>> trials.image_shape, np.argwhere(trials.inputs[:, 0].reshape(3, 2, 2, 4)).tolist()
+            ((2, 2, 4), [[0, 0, 0, 0], [2, 1, 1, 3]])
+        """
+        data = cameras.from_events(
+            recordings, targets=targets, sensor_size=sensor_size, dt=dt, time_unit=time_unit, downsample=downsample,
+            duration=duration, from_first_event=from_first_event, onsets=onsets, classes=classes, info=info,
+        )  # fmt: skip
+        return cls._of(data)
 
     @classmethod
     def from_continuous(

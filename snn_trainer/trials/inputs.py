@@ -1,5 +1,6 @@
 """Checking dense inputs, and remembering the shape they came in."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,35 @@ class Chosen:
 
     def __call__(self, per_trial: Sequence[np.ndarray], rows: np.ndarray, steps: int) -> Any:
         return self.layout(per_trial, self.rows[rows], steps)
+
+
+@dataclass(frozen=True)
+class Images:
+    """A layout whose steps came as images."""
+
+    layout: Layout
+    shape: tuple[int, ...]
+
+    def __call__(self, per_trial: Sequence[np.ndarray], rows: np.ndarray, steps: int) -> Any:
+        return self.layout([x.reshape(len(x), *self.shape) for x in per_trial], rows, steps)
+
+
+def flattened(inputs: Any) -> tuple[Any, tuple[int, ...] | None]:
+    """Inputs whose steps are (C, H, W) images with each made flat, and that shape. Other inputs as they are."""
+    if not isinstance(inputs, list | tuple):
+        if getattr(inputs, "ndim", None) != 5:
+            return inputs, None
+        array = as_numbers("inputs", inputs)
+        return array.reshape(*array.shape[:2], math.prod(array.shape[2:])), array.shape[2:]
+    if not inputs or not all(getattr(x, "ndim", None) == 4 for x in inputs):
+        return inputs, None
+    arrays = [as_numbers(f"inputs: trial {trial}", x) for trial, x in enumerate(inputs)]
+    shape = arrays[0].shape[1:]
+    refuse_trials(
+        "inputs", np.array([x.shape[1:] != shape for x in arrays]),
+        lambda i: f"has images of {arrays[i].shape[1:]} but trial 0 has {shape}",
+    )  # fmt: skip
+    return [x.reshape(len(x), math.prod(shape)) for x in arrays], shape
 
 
 def pad(per_trial: Sequence[np.ndarray], steps: int) -> np.ndarray:
@@ -93,9 +123,9 @@ def _three_axes(inputs: Any) -> np.ndarray:
     if array.ndim != 3:
         hint = ""
         if array.ndim == 2:
-            hint = " For (T, N) with one channel pass inputs[:, :, None]; for one trial of (T, F) pass [inputs]."
+            hint = " For (T, N) with one channel pass inputs[:, :, None]; for a recording of (T, F) use Trials.from_continuous."
         elif array.ndim > 3:
-            hint = " Flatten each step to channels: inputs.reshape(T, N, -1)."
+            hint = " Images are (T, N, C, H, W); flatten anything else: inputs.reshape(T, N, -1)."
         raise InputError(f"inputs must be (T, N, F): steps, trials, channels. Their shape is {array.shape}.{hint}")
     if array.size == 0:
         raise InputError(f"inputs of shape {array.shape} are empty; at least one step, trial and channel is needed.")

@@ -2,32 +2,47 @@
 
 import numpy as np
 
-from .core import Trials
+from .core import Trials, contents_of
 
 _SAMPLE = 2000  # Trials whose inputs are read, so that a large file answers at once.
 _CLASSES_SHOWN = 40
+_VALUES_SHOWN = 6
 
 
 def summary(trials: Trials) -> str:
+    image = "" if trials.image_shape is None else ", images of " + " × ".join(map(str, trials.image_shape))
     rows = [
-        ("trials", f"{len(trials):,}"),
-        ("channels", f"{trials.channels:,}"),
+        ("trials", f"{len(trials):,}, continuous" if trials.continuous else f"{len(trials):,}"),
+        ("channels", f"{trials.channels:,}{image}"),
         ("dt", "not given" if trials.dt is None else f"{trials.dt:g} ms"),
         *_inputs(trials),
         ("lengths", f"{_spread(trials.lengths)} steps"),
         *(("onsets" if name == "onset" else name, f"step {_spread(at)}") for name, at in trials.events.items()),
         *_targets(trials),
+        *(("info", f"{name}: {_column(values)}") for name, values in trials.info.items()),
+        *(("channel", f"{name}: {_column(values)}") for name, values in trials.channel_info.items()),
     ]
     return "\n".join(f"{name:<9} {text}" for name, text in rows)
 
 
 def _spread(values: np.ndarray, form: str = ".7g") -> str:
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     return f"{low:{form}}" if low == high else f"{low:{form}} to {high:{form}} (median {np.median(values):{form}})"
 
 
+def _column(values: np.ndarray) -> str:
+    found = np.unique(values)
+    if len(found) > _VALUES_SHOWN and values.dtype.kind != "U":
+        return _spread(values[np.isfinite(values)])
+    names = [f"{value:.7g}" if isinstance(value, float) else str(value) or '""' for value in found.tolist()]
+    more = f" and {len(found) - _VALUES_SHOWN:,} more" if len(found) > _VALUES_SHOWN else ""
+    return ", ".join(names[:_VALUES_SHOWN]) + more
+
+
 def _inputs(trials: Trials) -> list[tuple[str, str]]:
-    store, rows = trials._data.store, trials._rows
+    data, rows = contents_of(trials)
+    store = data.store
     sampled = ""
     if len(rows) > _SAMPLE:
         rows = rows[np.linspace(0, len(rows) - 1, _SAMPLE).astype(int)]
@@ -36,10 +51,12 @@ def _inputs(trials: Trials) -> list[tuple[str, str]]:
     if not store.spikes:
         frames = (store.frames(row).astype(np.float64) for row in rows)
         low, high, total, squares = np.array([(x.min(), x.max(), x.sum(), (x**2).sum()) for x in frames]).T
-        mean, power = total.sum() / (steps * store.channels), squares.sum() / (steps * store.channels)
+        mean = total.sum() / (steps * store.channels)
+        power = squares.sum() / (steps * store.channels)
         spread = f"mean {mean:.3g}, standard deviation {max(power - mean**2, 0) ** 0.5:.3g}"
         return [("inputs", f"values from {low.min():.3g} to {high.max():.3g}, {spread}{sampled}")]
-    counts, silent = np.zeros(store.channels, np.int64), 0
+    counts = np.zeros(store.channels, np.int64)
+    silent = 0
     for row in rows:
         positions = store.positions(row)
         counts += np.bincount(positions % store.channels, minlength=store.channels)
@@ -52,7 +69,9 @@ def _inputs(trials: Trials) -> list[tuple[str, str]]:
 
 
 def _targets(trials: Trials) -> list[tuple[str, str]]:
-    targets, mask, rows = trials.targets, trials.mask, []
+    targets = trials.targets
+    mask = trials.mask
+    rows = []
     inside = np.arange(trials.steps)[:, None] < trials.lengths if trials.per_step or mask is not None else None
     if mask is not None and inside is not None:
         rows.append(("mask", f"{100 * mask[inside].mean():.1f} % of steps have a label"))
@@ -64,11 +83,12 @@ def _targets(trials: Trials) -> list[tuple[str, str]]:
     width = int(np.prod(targets.shape[1:]))
     if targets.dtype.kind == "f" or width > 1 or targets.size == 0:
         finite = targets[np.isfinite(targets)]
-        text = f"{width} value{'s' * (width > 1)} a {each}" + (f", {_spread(finite, '.3g')}" if finite.size else "")
-        return [
-            *rows,
-            ("targets", text + f"; {targets.size - finite.size:,} not finite" * (finite.size < targets.size)),
-        ]
+        text = f"{width} {'values' if width > 1 else 'value'} a {each}"
+        if finite.size:
+            text += f", {_spread(finite, '.3g')}"
+        if finite.size < targets.size:
+            text += f"; {targets.size - finite.size:,} not finite"
+        return [*rows, ("targets", text)]
     names = dict(enumerate(trials.classes or ()))
     sizes = dict.fromkeys(names, 0) | dict(
         zip(*(x.tolist() for x in np.unique(targets, return_counts=True)), strict=True)
@@ -77,4 +97,6 @@ def _targets(trials: Trials) -> list[tuple[str, str]]:
     for label, size in sorted(sizes.items())[:_CLASSES_SHOWN]:
         name = f"{label} {names.get(label, '')}".strip()
         rows.append(("", f"{name}: {size:,} ({100 * size / targets.size:.1f} %)"))
-    return rows + [("", f"and {len(sizes) - _CLASSES_SHOWN} more")] * (len(sizes) > _CLASSES_SHOWN)
+    if len(sizes) > _CLASSES_SHOWN:
+        rows.append(("", f"and {len(sizes) - _CLASSES_SHOWN} more"))
+    return rows
