@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 
 from ..errors import InputError, warn
-from . import cuda, loop, staged
+from . import cpu, cuda, loop, staged
 from .circuit import Circuit, Runner, UnavailableError
 
 BACKENDS = ("auto", "native", "loop")
@@ -42,7 +42,8 @@ def _native(requested: str, circuit: Circuit) -> Backend:
     if circuit.dtype != "float32":
         raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
     if jax.default_backend() == "cpu":
-        return Backend("native", staged.run)
+        cpu.load(circuit)
+        return Backend("native", cpu.run, takes_spike_lists=True)
     if jax.default_backend() == "gpu":
         return Backend("native", cuda.load(circuit, timed=requested == "auto"))
     raise UnavailableError(f"it has no kernels for {jax.default_backend()}")

@@ -1,0 +1,137 @@
+"""The native CPU back end: a whole circuit in one call forward, and one backward.
+
+The runtime, templates/cpu.cpp, is compiled once and serves every circuit. Each block's function is a small library.
+"""
+
+import ctypes
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ..batch import SpikeList
+from ..errors import whole_number
+from . import build, layout
+from .circuit import Circuit, Span, State, Trace
+from .codegen import block_source
+from .layout import Layout
+
+_kernels: dict[str, int] = {}  # From a block's source to its hash, once it is loaded.
+
+
+def threads() -> int:
+    """The cores that this process may use, unless SNN_TRAINER_THREADS says otherwise."""
+    if given := os.environ.get("SNN_TRAINER_THREADS"):
+        return whole_number("SNN_TRAINER_THREADS", int(given) if given.isdigit() else given)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    library = build.cpu_library(build.expand("cpu.cpp"))
+    for name in ("forward", "backward"):
+        jax.ffi.register_ffi_target(f"snn_trainer.{name}", jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
+    return library
+
+
+def load(circuit: Circuit) -> list[int]:
+    """Compile, or find in the cache, each block's kernel, and return their hashes. Sizes are run-time arguments."""
+    sources = [block_source(block) for block in circuit.blocks]
+    if missing := sorted(set(sources) - set(_kernels)):
+        with ThreadPoolExecutor(threads()) as pool:
+            runtime = pool.submit(_runtime)
+            libraries = pool.map(build.cpu_library, [build.expand("block.cpp", source) for source in missing])
+            for source, library in zip(missing, libraries, strict=True):
+                number = int.from_bytes(hashlib.sha256(source.encode()).digest()[:7])
+                runtime.result().add_kernel(ctypes.c_int64(number), library.forward, library.backward)
+                _kernels[source] = number
+    return [_kernels[source] for source in sources]
+
+
+def run(circuit: Circuit, inputs: Any, state: State, span: Span) -> Trace:
+    if isinstance(inputs, SpikeList):
+        inputs = jnp.asarray(inputs.positions, jnp.int32)
+    elif inputs.dtype != jnp.uint8:
+        inputs = jnp.asarray(inputs, jnp.float32)
+    matrices = layout.matrices(circuit)
+    places = Layout(circuit, matrices, span.steps, len(span.lengths))
+    last_state, *kept = _fused(
+        _Call(places, load(circuit), threads()),
+        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), span.keys),
+        inputs,
+        [jnp.asarray(matrix, jnp.float32) for own in matrices for matrix in own],
+        places.pack_state(state),
+    )
+    state, counts = places.unpack_state(last_state)
+    return Trace.of(circuit, dict(zip(places.kept, kept, strict=True)), counts, state)
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    places: Layout
+    kernels: list[int]
+    threads: int
+
+    def kernel(self, name: str, results: Sequence[Any], trained: Sequence[bool], *arrays: jax.Array) -> Any:
+        call = jax.ffi.ffi_call(f"snn_trainer.{name}", results, vmap_method="sequential")
+        return call(*arrays, layout=self.places.numbers(self.kernels, self.threads, trained))
+
+    def forward(self, arguments: tuple, matrices: int, state: jax.Array, tiles: int) -> Sequence[jax.Array]:
+        """The tape's ticket, the checkpoints, the last state, and each signal that is kept."""
+        places = self.places
+        results = [
+            jax.ShapeDtypeStruct((), jnp.int32),
+            _floats(tiles, places.trials, places.carried),
+            _floats(*state.shape),
+            *(_floats(places.steps, places.trials, places.widths[name]) for name in places.kept),
+        ]
+        return self.kernel("forward", results, [False] * matrices, *arguments, state)
+
+
+def _floats(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _fused(call: _Call, span: tuple, inputs: jax.Array, matrices: list[jax.Array], state: jax.Array) -> tuple:
+    return tuple(call.forward((*span, inputs, layout.pack(matrices)), len(matrices), state, tiles=0)[2:])
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Wanted:
+    """Which gradients are needed. That must stay known while tracing, so it travels as structure."""
+
+    inputs: bool
+    matrices: tuple[bool, ...]
+
+
+def _fused_forward(call: _Call, *primals: Any) -> tuple[tuple, tuple]:
+    span, inputs, matrices, state = jax.custom_derivatives.custom_vjp_primal_tree_values(primals)
+    wanted = _Wanted(primals[1].perturbed, tuple(matrix.perturbed for matrix in primals[2]))
+    arguments = (*span, inputs, layout.pack(matrices))
+    tiles = -(-call.places.steps // call.places.tile)
+    ticket, checkpoints, *results = call.forward(arguments, len(matrices), state, tiles)
+    return tuple(results), (wanted, arguments, ticket, checkpoints)
+
+
+def _fused_backward(call: _Call, saved: tuple, cotangents: tuple) -> tuple:
+    wanted, arguments, ticket, checkpoints = saved
+    *_, inputs, parameters = arguments
+    d_state, *d_kept = cotangents
+    d_state = d_state if isinstance(d_state, jax.Array) else jnp.zeros(d_state.shape, jnp.float32)
+    d_kept = [d if isinstance(d, jax.Array) else jnp.zeros(0, jnp.float32) for d in d_kept]
+    results = [_floats(*parameters.shape), _floats(*inputs.shape) if wanted.inputs else _floats(0), d_state]
+    d_parameters, d_inputs, d_state = call.kernel(
+        "backward", results, wanted.matrices, *arguments, ticket, checkpoints, d_state, *d_kept
+    )
+    return None, d_inputs if wanted.inputs else None, call.places.unpack(d_parameters), d_state
+
+
+_fused.defvjp(_fused_forward, _fused_backward, symbolic_zeros=True)

@@ -1,0 +1,188 @@
+// A convolution, driven by its source's events. It works on images with the channels last, so that a register holds
+// one pixel's channels, and turns them to and from the signals' order of (channel, y, x).
+#pragma once
+#include <utility>
+#include "term.h"
+
+namespace {
+
+template <int FIRST, size_t... LANE>
+ST_INLINE Real interleave(Real a, Real b, std::index_sequence<LANE...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (FIRST + LANE / 2 + LANE % 2 * LANES)...);
+#else
+  return __builtin_shuffle(a, b, Mask{int32_t(FIRST + LANE / 2 + LANE % 2 * LANES)...});
+#endif
+}
+
+ST_INLINE void transpose(Real (&x)[LANES]) {
+  ST_UNROLL for (int done = 1; done < LANES; done *= 2) {
+    Real y[LANES];
+    ST_UNROLL for (int i = 0; i < LANES / 2; ++i) {
+      y[2 * i] = interleave<0>(x[i], x[i + LANES / 2], std::make_index_sequence<LANES>());
+      y[2 * i + 1] = interleave<LANES / 2>(x[i], x[i + LANES / 2], std::make_index_sequence<LANES>());
+    }
+    ST_UNROLL for (int i = 0; i < LANES; ++i) x[i] = y[i];
+  }
+}
+
+struct Image {
+  int channels, height, width;
+  explicit Image(Numbers& numbers) : channels(numbers.next()), height(numbers.next()), width(numbers.next()) {}
+  int pixels() const { return height * width; }
+  ptrdiff_t pixel_size() const { return vectors_in(channels) * LANES; }
+  size_t size() const { return size_t(vectors_in(pixels())) * LANES * pixel_size(); }
+
+  Matrix zeros(float* memory) const {
+    std::fill_n(memory, size(), 0.f);
+    return {memory, pixel_size()};
+  }
+
+  // The zeros after the last pixel are added to whatever follows a channel.
+  void add_by_channel(float* to, ConstMatrix by_pixel) const {
+    for (int pixel = 0; pixel < pixels(); pixel += LANES)
+      for (int first = 0; first < channels; first += LANES) {
+        Real x[LANES];
+        ST_UNROLL for (int i = 0; i < LANES; ++i) x[i] = load(by_pixel[pixel + i] + first);
+        transpose(x);
+        ST_UNROLL for (int i = 0; i < LANES; ++i)
+          if (first + i < channels) add_to(to + ptrdiff_t(first + i) * pixels() + pixel, x[i]);
+      }
+  }
+
+  ConstMatrix by_pixel(float* memory, const float* from) const {
+    const Matrix to{memory, pixel_size()};
+    for (int pixel = 0; pixel < pixels(); pixel += LANES)
+      for (int first = 0; first < channels; first += LANES) {
+        Real x[LANES];
+        ST_UNROLL for (int i = 0; i < LANES; ++i)
+          x[i] = first + i < channels ? load(from + ptrdiff_t(first + i) * pixels() + pixel) : Real{};
+        transpose(x);
+        ST_UNROLL for (int i = 0; i < LANES; ++i) store(to[pixel + i] + first, x[i]);
+      }
+    return to;
+  }
+};
+
+class Convolution : public Term {
+  // For one place in the kernel, `count` target pixels side by side, and the source pixel that the first one reads.
+  struct Line {
+    int place, source, target, count;
+  };
+  // Where a source pixel's event goes: offsets into the weights, for its first channel, and into the target image.
+  struct Tap {
+    int weights, target;
+  };
+  const Image from_, to_;
+  int places_, step_;
+  std::vector<Line> lines_;
+  std::vector<Tap> taps_;
+  std::vector<int> first_taps_;        // For each source pixel.
+  std::vector<Transposed> transposed_;  // For each place.
+
+  void list_taps() {
+    first_taps_.assign(from_.pixels() + 2, 0);
+    int* next = first_taps_.data() + 1;  // Each ends up where the next pixel's taps start.
+    for (const Line& line : lines_)
+      for (int i = 0; i < line.count; ++i) ++next[line.source + i * step_ + 1];
+    for (int pixel = 0; pixel < from_.pixels(); ++pixel) next[pixel + 1] += next[pixel];
+    taps_.resize(next[from_.pixels()]);
+    for (const Line& line : lines_)
+      for (int i = 0; i < line.count; ++i)
+        taps_[next[line.source + i * step_]++] = {int(line.place * from_.channels * weights.stride),
+                                                  int((line.target + i) * to_.pixel_size())};
+  }
+
+  // Calls body(vectors, offset into the weights, offset into the target image, value), and returns how often.
+  template <class Body>
+  ST_INLINE int64_t for_taps(const Frame& frame, int row, Body body) const {
+    int64_t count = 0;
+    const uint32_t pixels = from_.pixels();
+    const ptrdiff_t stride = weights.stride;
+    const Tap* taps = taps_.data();
+    const int* first_taps = first_taps_.data();
+    for_strips(to_.channels, [&](auto vectors, int column) {
+      frame.for_each(row, [&](uint32_t index, float value) {
+        const ptrdiff_t channel = index / pixels * stride + column;
+        const Tap *tap = taps + first_taps[index % pixels], *end = taps + first_taps[index % pixels + 1];
+        count += (end - tap) * vectors();
+        for (; tap != end; ++tap) body(vectors, channel + tap->weights, column + tap->target, value);
+      });
+    });
+    return count;
+  }
+
+  static bool is_silent(const Frame& frame, int row) {
+    return !frame.is_dense() && frame.starts[row] == frame.starts[row + 1];
+  }
+
+ public:
+  Convolution(const Connection& connection, Numbers& numbers) : Term(connection), from_(numbers), to_(numbers) {
+    const int height = numbers.next(), breadth = numbers.next(), step_y = numbers.next();
+    step_ = numbers.next();
+    places_ = height * breadth;
+    const int top = numbers.next(), left = numbers.next(), dilation_y = numbers.next(), dilation_x = numbers.next();
+    for (int y = 0; y < to_.height; ++y)
+      for (int place = 0; place < places_; ++place) {
+        const int source_y = y * step_y + place / breadth * dilation_y - top;
+        const int shift = place % breadth * dilation_x - left;
+        int x = 0, end = to_.width;
+        while (x < end && x * step_ + shift < 0) ++x;
+        while (x < end && (end - 1) * step_ + shift >= from_.width) --end;
+        if (source_y >= 0 && source_y < from_.height && x < end)
+          lines_.push_back({place, source_y * from_.width + x * step_ + shift, y * to_.width + x, end - x});
+      }
+    list_taps();
+  }
+
+  size_t scratch_size() const override { return std::max(from_.size(), to_.size()); }
+
+  int64_t add(Frames port, const Signal& sent, const Steps& steps) const override {
+    int64_t cost = 0;
+    for (int t = steps.first; t < steps.end; ++t)
+      for (int row = 0; row < steps.alive[t]; ++row) {
+        if (is_silent(sent.at(t - delay), row)) continue;
+        const Matrix image = to_.zeros(steps.scratch);
+        cost += for_taps(sent.at(t - delay), row, [=, w = weights.data](auto vectors, auto at, auto to, float value) {
+          add_scaled<vectors()>(image.data + to, value, w + at);
+        });
+        to_.add_by_channel(port.at(t)[row], image);
+        cost += 4 * vectors_in(width);
+      }
+    return cost;
+  }
+
+  void prepare_pull_back(Scratch& scratch) override {
+    const size_t size = Transposed::size(from_.channels, to_.channels);
+    float* memory = scratch.take(places_ * size);
+    for (int place = 0; place < places_; ++place)
+      transposed_.emplace_back(memory + place * size, weights.from(place * from_.channels), from_.channels,
+                               to_.channels);
+  }
+
+  void pull_back(Frames d_sent, Frames d_port, const Steps& steps) const override {
+    for (int t = steps.first; t < steps.end; ++t)
+      for (int row = 0; row < steps.alive[t]; ++row) {
+        const Matrix image = from_.zeros(steps.scratch);
+        const float* d = d_port.at(t)[row];
+        for (const Line& line : lines_)
+          for (int column = 0; column < from_.channels; column += PANEL)
+            dense_panel({image[line.source] + column, step_ * image.stride}, {d + line.target, 1, to_.pixels()},
+                        transposed_[line.place].panel(column), line.count, to_.channels, from_.channels - column);
+        from_.add_by_channel(d_sent.at(t - delay)[row], image);
+      }
+  }
+
+  void add_gradient(Matrix d_weights, const Signal& sent, Frames d_port, const Steps& steps) const override {
+    for (int t = steps.first; t < steps.end; ++t)
+      for (int row = 0; row < steps.alive[t]; ++row) {
+        if (is_silent(sent.at(t - delay), row)) continue;
+        const float* d = to_.by_pixel(steps.scratch, d_port.at(t)[row]).data;
+        for_taps(sent.at(t - delay), row, [=](auto vectors, auto at, auto from, float value) {
+          add_scaled<vectors()>(d_weights.data + at, value, d + from);
+        });
+      }
+  }
+};
+
+}  // namespace

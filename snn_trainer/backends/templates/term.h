@@ -1,0 +1,49 @@
+// What is added into a block's port. Each kind is the twin of a class in terms.py, and reads its `numbers()`.
+#pragma once
+#include "signal.h"
+
+namespace {
+
+// The integers that layout.py wrote, in its order.
+class Numbers {
+  const int32_t* next_;
+
+ public:
+  explicit Numbers(const int32_t* first) : next_(first) {}
+  int32_t next() { return *next_++; }
+};
+
+// Steps `first` to `end` of a tile.
+struct Steps {
+  int first, end;
+  const int* alive;      // For each step of the tile, how many of the group's trials have not ended.
+  int origin;            // The tile's first step, counted from the trials' start.
+  const uint32_t* keys;  // Of the group's trials.
+  float* scratch;
+};
+
+// What every term is told.
+struct Connection {
+  int source, delay;  // The source is a signal's index, or -1.
+  int source_width, width;
+  bool is_hoisted;  // Worked out for a whole tile at once.
+  bool is_trained;
+  ptrdiff_t offset;  // Of its weights in the parameters, and of their gradient.
+  ConstMatrix weights;
+};
+
+class Term : public Connection {
+ public:
+  explicit Term(const Connection& connection) : Connection(connection) {}
+  virtual ~Term() = default;
+  virtual size_t scratch_size() const { return 0; }
+
+  // Returns the cost, in registers of weights fetched, which decides whether the result is worth keeping.
+  virtual int64_t add(Frames port, const Signal& sent, const Steps& steps) const = 0;
+
+  virtual void prepare_pull_back(Scratch&) {}
+  virtual void pull_back(Frames /* d_sent */, Frames /* d_port */, const Steps&) const {}
+  virtual void add_gradient(Matrix /* d_weights */, const Signal&, Frames /* d_port */, const Steps&) const {}
+};
+
+}  // namespace

@@ -1,0 +1,189 @@
+// A few steps of one group of trials through the whole program, in buffers small enough to stay in the cache.
+// The backward pass replays a tile from its saved first state, so no (steps, trials, neurons) array need exist.
+#pragma once
+#include "program.h"
+#include "tape.h"
+
+namespace {
+
+// Keeping a register of a port's sum costs about as much as fetching this many of weights.
+constexpr int TAPE_COST = 14;
+
+// The batch's inputs: (steps, trials, channels) of uint8 or float, or an int32 spike list (trials, capacity).
+struct Inputs {
+  const uint8_t* counts;
+  const float* values;
+  const int32_t* spikes;
+  ptrdiff_t capacity;
+};
+
+struct Batch {
+  int start, trials;
+  const uint32_t* keys;
+  Inputs inputs;
+  std::vector<float*> kept;  // Each (steps, trials, width): the results, or their gradients, which may be null.
+  float* d_inputs;           // Null where they need no gradient.
+};
+
+// Where a tile's costly sums are, or are to be, kept. The track may be null.
+struct Bookmark {
+  Tape::Track* track;
+  int piece;
+};
+
+class Tile {
+ protected:
+  struct Sums {
+    Frames own, current;
+    bool is_known;            // From the tape.
+    int64_t cost = INT64_MAX;  // Of its terms, over the last tile.
+  };
+  const Program& program_;
+  const Batch& batch_;
+  std::vector<Signal> signals_;
+  std::vector<Sums> sums_;      // For each port.
+  std::vector<Frames> states_;  // For each block, its state before each step; only where the tile is replayed.
+  std::vector<float*> ports_, outputs_;
+  std::vector<int> alive_;
+  uint32_t keys_[GROUP];
+  const Group* group_;
+  int first_step_;
+  Steps steps_;
+
+  static Frames frames(Scratch& scratch, int count, int rows, ptrdiff_t stride) {
+    return {scratch.take(size_t(count) * rows * stride), stride, rows, count > 1 ? -1 : 0};
+  }
+
+  Steps only(int t) const { return {t, t + 1, steps_.alive, steps_.origin, steps_.keys, steps_.scratch}; }
+
+  // Where a trial's step lies in a (steps, trials, width) array.
+  ptrdiff_t place(int t, int row, int width) const {
+    return (ptrdiff_t(first_step_ + t) * batch_.trials + group_->trials[row]) * width;
+  }
+
+  const Signal& source_of(const Term& term) const { return signals_[std::max(term.source, 0)]; }
+
+  Matrix state_before(const Block& block, int t, Matrix state) const {
+    return t && !states_.empty() ? states_[block.index].at(t) : state.from(0, block.state);
+  }
+
+  void point_at_ports(const Block& block, int t) {
+    for (size_t i = 0; i < block.ports.size(); ++i) ports_[i] = sums_[block.ports[i].index].current.at(t).data;
+  }
+
+  // Runs every stage. `state` is advanced in place, unless the tile is being replayed.
+  void run(Matrix state) {
+    for (size_t i = 0; i < signals_.size(); ++i) read_line(program_.wires[i], signals_[i], state);
+    read_inputs();
+    for (const Stage& stage : program_.stages) {
+      for (const Block& block : stage) add_terms(block, steps_, true);
+      for (int t = 0; t < steps_.end; ++t)
+        for (const Block& block : stage) step(block, t, state);
+    }
+  }
+
+  Tile(const Program& program, const Batch& batch, int rows, Scratch& scratch, bool is_replayed)
+      : program_(program), batch_(batch), ports_(program.ports), outputs_(program.wires.size()), alive_(program.tile) {
+    for (const Wire& wire : program.wires)
+      signals_.emplace_back(scratch, wire.width, wire.depth, program.tile, rows, wire.is_listed);
+    for (const Stage& stage : program.stages)
+      for (const Block& block : stage) {
+        const int stride = padded(block.width);
+        for (const Port& port : block.ports)
+          sums_.push_back({frames(scratch, is_replayed || port.is_hoisted ? program.tile : 1, rows, stride)});
+        if (is_replayed) states_.push_back(frames(scratch, program.tile + 1, rows, block.states * stride));
+      }
+    steps_ = {0, 0, alive_.data(), 0, keys_, scratch.take(program.scratch_size)};
+  }
+
+ public:
+  void move_to(const Group& group, int tile) {
+    group_ = &group;
+    first_step_ = tile * program_.tile;
+    steps_.origin = batch_.start + first_step_;
+    steps_.end = std::min(program_.tile, group.lengths[0] - first_step_);
+    for (int row = 0; row < group.size; ++row) keys_[row] = batch_.keys[group.trials[row]];
+    for (int t = 0, alive = group.size; t < steps_.end; ++t) {
+      while (group.lengths[alive - 1] <= first_step_ + t) --alive;
+      alive_[t] = alive;
+    }
+  }
+
+ private:
+  void read_line(const Wire& wire, Signal& signal, ConstMatrix state) const {
+    signal.clear();
+    for (int ago = wire.depth - 1; ago >= 0; --ago) {
+      for (int row = 0; row < alive_[0]; ++row)
+        std::copy_n(state[row] + wire.line + ago * padded(wire.width), wire.width, signal.next()[row]);
+      signal.push(alive_[0]);
+    }
+  }
+
+  template <class T>
+  void read_dense_inputs(const T* inputs, Signal& signal, int channels) const {
+    for (int t = 0; t < steps_.end; ++t) {
+      for (int row = 0; row < alive_[t]; ++row) {
+        const T* __restrict from = inputs + place(t, row, channels);
+        float* __restrict to = signal.next()[row];
+        int c = 0;
+        for (; c + 16 <= channels; c += 16)
+          for (int i = 0; i < 16; ++i) to[c + i] = from[c + i];
+        for (; c < channels; ++c) to[c] = from[c];
+      }
+      signal.push(alive_[t]);
+    }
+  }
+
+  void read_inputs() {
+    const Inputs& inputs = batch_.inputs;
+    Signal& signal = signals_[Program::INPUT];
+    const int channels = program_.wires[Program::INPUT].width;
+    if (inputs.counts) return read_dense_inputs(inputs.counts, signal, channels);
+    if (inputs.values) return read_dense_inputs(inputs.values, signal, channels);
+    const int64_t base = int64_t(steps_.origin) * channels;
+    const int32_t *next[GROUP], *ends[GROUP];
+    for (int row = 0; row < alive_[0]; ++row) {
+      ends[row] = inputs.spikes + (group_->trials[row] + 1) * inputs.capacity;
+      next[row] = std::lower_bound(ends[row] - inputs.capacity, ends[row], base);
+    }
+    for (int t = 0; t < steps_.end; ++t) signal.push_spikes(alive_[t], next, ends, base + int64_t(t) * channels);
+  }
+
+  // Adds the terms that are hoisted, or those that are not. The first of the two also writes the bias.
+  void add_terms(const Block& block, const Steps& steps, bool hoisted) {
+    const float* bias = program_.parameters + block.biases;
+    for (const Port& port : block.ports) {
+      Sums& sums = sums_[port.index];
+      if (!sums.is_known && port.is_hoisted == hoisted) fill(sums.current, bias, block.width, steps);
+      bias += padded(block.width);
+      if (sums.is_known) continue;
+      for (const auto& term : port.terms)
+        if (term->is_hoisted == hoisted) sums.cost += term->add(sums.current, source_of(*term), steps);
+    }
+  }
+
+  static void fill(Frames port, const float* bias, int width, const Steps& steps) {
+    for (int t = steps.first; t < steps.end; ++t) {
+      const Matrix out = port.at(t);
+      const int rows = steps.alive[t];
+      for (int i = 0; i < width; i += LANES) {
+        const Real value = load(bias + i);
+        for (int row = 0; row < rows; ++row) store(out[row] + i, value);
+      }
+    }
+  }
+
+  void step(const Block& block, int t, Matrix state) {
+    add_terms(block, only(t), false);
+    point_at_ports(block, t);
+    Signal* sent = signals_.data() + block.first_output;
+    for (int i = 0; i < block.outputs; ++i) outputs_[i] = sent[i].next().data;
+    const ForwardCall call{block.width,   alive_[t], program_.parameters + block.constants,
+                           ports_.data(), state_before(block, t, state), state_before(block, t + 1, state),
+                           outputs_.data()};
+    block.kernel.forward(&call);
+    for (int i = 0; i < block.outputs; ++i) sent[i].push(alive_[t]);
+  }
+};
+
+}  // namespace
