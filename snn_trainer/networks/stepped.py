@@ -101,7 +101,8 @@ class SteppedDriver(Driver):
         if dt is not None and own is not None and not math.isclose(dt, own * self.substeps, rel_tol=1e-6):
             taking = f" with substeps={self.substeps}" if self.substeps > 1 else ""
             raise InputError(
-                f"The trials have dt={dt:g} ms, but the network runs at dt={own:g} ms{taking}. " + self._dt_advice(own, dt)
+                f"The trials have dt={dt:g} ms, but the network runs at dt={own:g} ms{taking}. "
+                + self._dt_advice(own, dt)
             )
         if dt is not None:
             self._check_dt(dt / self.substeps)
@@ -247,7 +248,9 @@ class SteppedDriver(Driver):
         try:
             self._reset(trials)
             first = [holder.value for holder in self.transient]
-            counts = [jnp.zeros((trials, np.size(self._spikes(n)) // trials), self.dtype) for n in self.spiking.values()]
+            counts = [
+                jnp.zeros((trials, np.size(self._spikes(n)) // trials), self.dtype) for n in self.spiking.values()
+            ]
             return loop.run(advance, first, _dense(inputs), span, counts, mode)[1]
         finally:
             for holder, value in zip(self.transient, entry, strict=True):
@@ -266,7 +269,11 @@ class SteppedDriver(Driver):
             at_ends(run.outputs),
             dict(zip(self.spiking, run.counts, strict=True)),
             {path: summed(values) for path, values in zip(self.spiking, run.spikes, strict=False)},
-            {path: at_ends(values) for path, values in zip(self.spiking, run.voltages, strict=False) if values is not None},
+            {
+                path: at_ends(values)
+                for path, values in zip(self.spiking, run.voltages, strict=False)
+                if values is not None
+            },
         )
 
     def _dt_advice(self, built: float, wanted: float) -> str:

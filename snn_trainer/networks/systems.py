@@ -59,17 +59,24 @@ class BrainPyDriver(SteppedDriver):
                     continue
                 built = node.max_time / node.max_length
                 raise InputError(
-                    f"The delay of {node.max_time:g} ms in {_name(path, node)} was built for dt={built:.3g} ms, and would "
-                    f"last {node.max_length * dt:g} ms at dt={dt:g} ms. " + self._dt_advice(built, dt * self.substeps)
+                    f"The delay of {node.max_time:g} ms in {_name(path, node)} was built for dt={built:.3g} ms, "
+                    f"and would last {node.max_length * dt:g} ms at dt={dt:g} ms. "
+                    + self._dt_advice(built, dt * self.substeps)
                 )
 
     @contextmanager
     def _running(self, mode: Mode) -> Iterator[None]:
-        before = {name: bp.share.load(name, value) for name, value in {"fit": False, "noise": False, "i": 0, "t": 0.0}.items()}
+        before = {
+            name: bp.share.load(name, value) for name, value in {"fit": False, "noise": False, "i": 0, "t": 0.0}.items()
+        }
         before["dt"] = bm.get_dt()
         # Users turn their noise on by "fit", but so do these layers, which are not noise.
-        has_layers = any(isinstance(node, bp.dnn.Dropout | bp.dnn.normalization.BatchNorm) for node in self.nodes.values())
-        bp.share.save(dt=self.dt / self.substeps, fit=mode.training or (mode.noise and not has_layers), noise=mode.noisy)
+        has_layers = any(
+            isinstance(node, bp.dnn.Dropout | bp.dnn.normalization.BatchNorm) for node in self.nodes.values()
+        )
+        bp.share.save(
+            dt=self.dt / self.substeps, fit=mode.training or (mode.noise and not has_layers), noise=mode.noisy
+        )
         try:
             yield
         finally:

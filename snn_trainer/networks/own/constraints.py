@@ -57,8 +57,12 @@ def _signs(label: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray
         raise InputError(f"{label} must hold only +1, -1, and 0 for a free sign.")
     if values.ndim == 1 and len(shape) == 2:
         values = values[:, None]
-    if values.ndim and (values.ndim != len(shape) or any(n not in (1, m) for n, m in zip(values.shape, shape, strict=True))):
-        raise InputError(f"{label} must be one sign, one for each of its {shape[0]} rows, or {shape}, not {values.shape}.")
+    if values.ndim and (
+        values.ndim != len(shape) or any(n not in (1, m) for n, m in zip(values.shape, shape, strict=True))
+    ):
+        raise InputError(
+            f"{label} must be one sign, one for each of its {shape[0]} rows, or {shape}, not {values.shape}."
+        )
     return values.astype(np.int8)
 
 

@@ -131,7 +131,9 @@ class Stream:
             self._carried, self._advance = self._compiled[x.shape]
             self._shape = x.shape
         if x.shape != self._shape:
-            raise InputError(f"This stream takes steps of shape {self._shape}, not {x.shape}. For others, call reset().")
+            raise InputError(
+                f"This stream takes steps of shape {self._shape}, not {x.shape}. For others, call reset()."
+            )
         self._carried, y = self._advance(self._carried, x)
         return np.array(y)
 

@@ -22,7 +22,9 @@ def over_living_trials(step: Step, retrace: Callable[[int], Step]) -> Step:
     ``retrace`` gives the same step for another number of trials, which shows the axes that count trials.
     """
     reductions = _reductions(step)
-    if step.trials == 1 or not any(node.inputs[0].shape[i] % step.trials == 0 for node in reductions for i in _axes(node)):
+    if step.trials == 1 or not any(
+        node.inputs[0].shape[i] % step.trials == 0 for node in reductions for i in _axes(node)
+    ):
         return step
     others = _reductions(retrace(step.trials + 1))
     if [node.op for node in others] != [node.op for node in reductions]:
@@ -75,7 +77,9 @@ def _reductions(step: Step) -> list[Node]:
     return [
         node
         for node in graph.ancestors(step.results)
-        if node.op in _NEUTRAL and node.inputs[0] in changing and (node.op != "dot_general" or node.inputs[1] in changing)
+        if node.op in _NEUTRAL
+        and node.inputs[0] in changing
+        and (node.op != "dot_general" or node.inputs[1] in changing)
     ]
 
 

@@ -113,7 +113,9 @@ def trace(
 
     def rest() -> list[Any]:
         for holder in transient:
-            holder.value = holder.value  # A delay's reset bypasses state tracking, and leaks a tracer unless seen first.
+            holder.value = (
+                holder.value
+            )  # A delay's reset bypasses state tracking, and leaks a tracer unless seen first.
         reset()
         return arrays_of(transient)
 
@@ -138,7 +140,9 @@ def trace(
         effects=builder.effects,
     )
     alive = _leaf("alive", x.shape[:1], np.dtype(bool))
-    step = Step(x.shape[0], [holder for holder, _ in holders.values()], weights, state, keys, time, inputs, alive, results)
+    step = Step(
+        x.shape[0], [holder for holder, _ in holders.values()], weights, state, keys, time, inputs, alive, results
+    )
     return _without_argument_checks(step)
 
 
