@@ -187,6 +187,7 @@ class Leaky(Cell):
 
     tau: Setting | None = None
     state: ClassVar = {"v": 0.0}
+    spiking = False
 
     def parameters(self, dt: float) -> Mapping[str, Parameter]:
         return {"tau": _tau("tau", 5 * dt if self.tau is None else self.tau, dt, (5, 5))}

@@ -61,6 +61,15 @@ class Cell(ABC):
     state: ClassVar[Mapping[str, float]]
     """Each state variable's resting value. The one named "v", or else the first, is recorded as the voltage."""
 
+    ports: ClassVar[tuple[str, ...]] = ("current",)
+    """The cell's inputs, which ``step`` takes in this order. The first gets the bias and the noise."""
+
+    conductances: ClassVar[Mapping[str, int]] = {}
+    """The ports whose weights cannot be negative, each with the sign of the neurons that open it under Dale's law."""
+
+    spiking: Any = True
+    """Whether the output is spikes. In a ``Network``, only such populations are counted, recorded and calibrated."""
+
     def parameters(self, dt: float) -> Mapping[str, Parameter]:
         """The cell's parameters by name. ``dt`` (ms) is there for defaults that depend on it."""
         return {}

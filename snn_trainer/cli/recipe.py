@@ -8,7 +8,7 @@ import numpy as np
 
 from ..cells import ALIF, LIF, AdLIF, CubaLIF
 from ..errors import InputError
-from ..layers import Dropout, Readout, Spiking, Stack
+from ..networks import Dropout, Readout, Spiking, Stack
 from ..trials import Augment, Trials
 from ..windows import Window, host_mask
 

@@ -1,7 +1,5 @@
-"""BrainPy objects that own a network's variables."""
+"""The layers of a Stack. They live in ``snn_trainer.networks``."""
 
-from .dropout import Dropout
-from .neurons import Readout, Spiking
-from .stack import Stack
+from ..networks import Dropout, Readout, Spiking, Stack, calibration, description  # noqa: F401
 
 __all__ = ["Dropout", "Readout", "Spiking", "Stack"]

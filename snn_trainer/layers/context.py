@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import jax
 
-from ..kernels.chunks import Chunking
+from ..backends.simulate import Chunking
 
 
 @dataclass

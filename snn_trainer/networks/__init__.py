@@ -1,28 +1,29 @@
-"""One way for the Trainer to drive every kind of network."""
+"""Networks, the layers that they are made of, and one way for the Trainer to drive any network."""
 
-from typing import Any
-
-import brainpy as bp
-import brainstate
-
-from ..errors import InputError
-from ..layers import Stack
-from .driver import Driver, StackDriver
+from .driver import Driver
+from .drivers import NetworkDriver, driver_for
+from .layers import Conv, Readout, Spiking
 from .mode import Activity, Mode
-from .modules import ModuleDriver
-from .systems import BrainPyDriver
+from .network import Network
+from .population import Population
+from .projection import Projection
+from .relays import Dropout, SumPool
+from .stack import Stack
 
-__all__ = ["Activity", "Driver", "Mode", "StackDriver", "driver_for"]
+StackDriver = NetworkDriver
 
-
-def driver_for(net: Any, backend: str | None = None, substeps: int = 1, signs: Any = None, masks: Any = None) -> Driver:
-    if backend is not None and isinstance(net, Stack):
-        net.backend = backend
-    # A subclass of Stack that rewrites the step must be run through that step.
-    if isinstance(net, Stack) and type(net).update is Stack.update:
-        return StackDriver(net)
-    if isinstance(net, bp.DynamicalSystem):
-        return BrainPyDriver(net, backend, substeps, signs, masks)
-    if isinstance(net, brainstate.nn.Module):
-        return ModuleDriver(net, backend, substeps, signs, masks)
-    raise InputError(f"net must be a Stack, a bp.DynamicalSystem or a brainstate.nn.Module, not {net!r}.")
+__all__ = [
+    "Activity",
+    "Conv",
+    "Driver",
+    "Dropout",
+    "Mode",
+    "Network",
+    "Population",
+    "Projection",
+    "Readout",
+    "Spiking",
+    "Stack",
+    "SumPool",
+    "driver_for",
+]

@@ -1,23 +1,22 @@
-"""What the Trainer needs from a network, and how a Stack provides it."""
+"""What the Trainer needs from a network."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import brainpy.math as bm
-import jax
 
 from .. import fingerprints
 from ..backends.circuit import Circuit
 from ..batch import Batch
 from ..errors import InputError
-from ..layers import Spiking, Stack, calibration, context, description
-from ..layers.base import CellLayer
-from . import paths
-from .mode import Activity, Mode
+from .mode import Activity, Mode, ambient
+from .network import Network
+from .part import Part
 
 __all__ = ["Activity", "Driver", "Mode"]
 
@@ -37,6 +36,7 @@ class Driver(ABC):
     spiking: dict[str, Any]
     channels: int | None = None  # Of the inputs and of the outputs, where known without a run.
     width: int | None = None
+    substeps = 1  # How many steps the network takes for each of the data's.
 
     def __init__(self, net: Any) -> None:
         self.net = net
@@ -63,15 +63,20 @@ class Driver(ABC):
                 f"dt={dt:g}, or bin the data again."
             )
         self._data_dt = known or dt
+        for part in self._parts() if self._data_dt else ():
+            part.adopt_dt(self.dt / self.substeps)
+
+    def accept_channels(self, channels: int) -> None:  # noqa: B027
+        """The data has this many input channels."""
 
     def backend(self) -> tuple[str, bool]:
         """The back end's name, and whether it wants sparse inputs as a ``SpikeList``."""
         return "loop", False
 
     def constrain(self) -> None:
-        for node in self.nodes.values():
-            if isinstance(node, CellLayer):
-                node._constrain()
+        """Bring the trained variables back within their constraints, after an update."""
+        for part in self._parts():
+            part.constrain()
 
     def pull(self) -> None:  # noqa: B027
         """Bring ``variables`` up to date, where they are copies of the network's."""
@@ -93,8 +98,22 @@ class Driver(ABC):
 
     @contextmanager
     def observing(self, mode: Mode) -> Iterator[list[Activity]]:
-        """Within this, ``net.run(xs, lengths)`` runs in ``mode``, and adds its Activity to the list."""
-        yield []
+        """Within this, a Network's ``run(xs, lengths)`` runs in ``mode``, and adds its Activity to the list."""
+        seen: list[Activity] = []
+        path_of = {id(node): path for path, node in self.spiking.items()}
+
+        def report(paths: dict[str, str], activity: Activity) -> None:
+            renamed = ({paths[name]: values for name, values in group.items()} for group in activity[1:])
+            seen.append(Activity(activity.outputs, *renamed))
+
+        with ExitStack() as stack:
+            stack.enter_context(ambient(mode))
+            for net in (node for node in self.nodes.values() if isinstance(node, Network)):
+                paths = {name: path_of[id(population)] for name, population in net.graph.spiking.items()}
+                lesions = {name: mode.lesions[path] for name, path in paths.items() if path in mode.lesions}
+                own = mode if net is self.net else replace(mode, lesions=lesions)
+                stack.enter_context(net.observed(own, partial(report, paths)))
+            yield seen
 
     def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
         """Scale weights until each population fires on ``share`` of the steps. Unasked, only a fresh network is."""
@@ -112,7 +131,8 @@ class Driver(ABC):
 
     def ranges(self) -> dict[str, tuple[float, float]]:
         """(low, high) of each trained variable that is bounded on both sides, by path."""
-        return {}
+        bounds = {id(variable): own for part in self._parts() for variable, own in part.ranges()}
+        return {path: bounds[id(variable)] for path, variable in self.variables.items() if id(variable) in bounds}
 
     def circuit(self, mode: Mode) -> Circuit:
         """The network as a back end sees it, with its present weights."""
@@ -128,96 +148,12 @@ class Driver(ABC):
 
     def fingerprint(self, deep: bool = False) -> Any:
         """Equal for as long as ``run`` and ``constrain`` would compile the same. ``deep`` traces the user's code."""
-        return self.dt, [fingerprints.of_attributes(node) for node in self.nodes.values()]
+        return (
+            self.dt,
+            [fingerprints.of_attributes(node) for node in self.nodes.values()],
+            [part.revision() for part in self._parts()],
+        )
 
-    def rasters(self, batch: Batch) -> list[jax.Array]:
-        raise NotImplementedError
-
-    def traces(self, batch: Batch) -> list[tuple[jax.Array, jax.Array | None]]:
-        raise NotImplementedError
-
-    def _survey(self) -> dict[str, Any]:
-        """Find a BrainPy network's nodes, and return all its variables."""
-        parts = paths.parts(self.net)
-        self.nodes = {path: part for path, part in parts.items() if isinstance(part, bm.BrainPyObject)}
-        self.spiking = {
-            path or "net": node for path, node in self.nodes.items() if isinstance(vars(node).get("spike"), bm.Variable)
-        }
-        return paths.variables(self.net)
-
-
-class StackDriver(Driver):
-    net: Stack
-
-    def __init__(self, net: Stack) -> None:
-        super().__init__(net)
-        self.variables = {path: variable for path, variable in self._survey().items() if variable.batch_axis is None}
-        self.transient = []
-        self.channels, self.width = net._cell_layers()[0].inputs, net._cell_layers()[-1].size
-
-    def backend(self) -> tuple[str, bool]:
-        backend = self.net._backend()
-        return backend.name, backend.takes_spike_lists
-
-    def _own_dt(self) -> float:
-        return self.net.dt
-
-    def run(self, batch: Batch, mode: Any = None) -> Any:
-        if mode is None:
-            return self.net.run(batch._inputs, batch.lengths)
-        with self.observing(mode) as seen:
-            self.net.run(batch._inputs, batch.lengths)
-        spikes = voltages = {}
-        if mode.voltages:
-            spikes, voltages = (dict(zip(self.spiking, x, strict=True)) for x in zip(*self.traces(batch), strict=True))
-        elif mode.record:
-            with self.observing(mode):
-                spikes = dict(zip(self.spiking, self.rasters(batch), strict=True))
-        return seen[0]._replace(spikes=spikes, voltages=voltages)
-
-    @contextmanager
-    def observing(self, mode: Mode) -> Iterator[list[Activity]]:
-        seen: list[Activity] = []
-        run = self.net.run
-
-        def noting(xs: Any, lengths: Any = None) -> jax.Array:
-            outputs = run(xs, lengths)
-            seen.append(Activity(outputs, {path: now.counts[id(node)] for path, node in self.spiking.items()}, {}, {}))
-            return outputs
-
-        with context.using(context.Pass(mode.keys if mode.training else None, mode.chunking, mode.mesh)) as now:
-            vars(self.net)["run"] = noting
-            try:
-                yield seen
-            finally:
-                vars(self.net).pop("run", None)
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        return {path: node.size for path, node in self.nodes.items() if isinstance(node, CellLayer)}
-
-    def wants_calibration(self) -> bool:
-        return bool(calibration.pending(self.net))
-
-    def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
-        if self.wants_calibration():
-            calibration.calibrate(self.net, batch)
-        self.settle()
-
-    def settle(self) -> None:
-        self.net._settled = True
-
-    def unsettle(self) -> None:
-        self.net._settled = False
-
-    def describe(self) -> dict[str, Any]:
-        return description.describe(self.net)
-
-    def rasters(self, batch: Batch) -> list[jax.Array]:
-        return self._of_spiking(self.net._run(batch._inputs, batch.lengths, layer_by_layer=True))
-
-    def traces(self, batch: Batch) -> list[tuple[jax.Array, jax.Array | None]]:
-        return self._of_spiking(self.net._trace(batch._inputs, batch.lengths))
-
-    def _of_spiking(self, values: list[Any]) -> list[Any]:
-        return [x for layer, x in zip(self.net._cell_layers(), values, strict=True) if isinstance(layer, Spiking)]
+    def _parts(self) -> list[Part]:
+        """Our own layers and networks among the nodes, which look after their constraints themselves."""
+        return [node for node in self.nodes.values() if isinstance(node, Part)]

@@ -9,9 +9,8 @@ import numpy as np
 from ..cells import LIF, CubaLIF, Leaky
 from ..errors import InputError, require, warn
 from ..files import atomic
-from ..layers import Stack
-from ..layers.base import CellLayer
-from ..layers.wiring import masked
+from ..networks import Stack
+from ..networks.layers import Layer as CellLayer
 from .cells import MS, NEURONS, TIME_CONSTANTS, NirCubaNeuron, NirNeuron, NirOutput
 
 # Looked up by exact type: a subclass, such as ALIF, has other equations.
@@ -58,7 +57,7 @@ def to_nir(net: Stack, path: str | os.PathLike[str] | None = None, *, for_euler:
         if "v_threshold" in values:
             settings[before]["reset"] = vars(layer.cell)["reset"]
         if layer.V is not None:  # Before the onward edge: nirtorch takes the node that it visits last as the output.
-            recurrent = np.array(masked(layer.V.value, layer.recurrent_mask)).T.copy()
+            recurrent = np.array(layer.recurrent_weights).T.copy()
             edges.append((append(f"recurrent{index}", nir.Linear(recurrent)), before))
     append("output", nir.Output(np.array([layers[max(layers)].size])))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..cells.builtin import Spike
 from ..errors import InputError, one_of, positive, warn
-from ..layers import Readout, Spiking, Stack
+from ..networks import Readout, Spiking, Stack
 from . import graph, wiring
 from .cells import CHOICES, MS, NEURONS, TIME_CONSTANTS, NirCubaNeuron, NirNeuron, NirOutput
 

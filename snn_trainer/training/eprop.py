@@ -10,7 +10,7 @@ from ..backends.circuit import INPUT, Arrays, Block, Circuit, Port, Span, State,
 from ..backends.select import Backend
 from ..backends.terms import Dense
 from ..errors import InputError
-from ..layers import Stack
+from ..networks import Network
 from ..networks.driver import Driver
 from ..networks.mode import Mode
 from . import eligibility
@@ -25,7 +25,7 @@ def check(driver: Driver, mode: Mode) -> None:
 
 def mode_for(driver: Driver, mode: Mode) -> Mode:
     """The mode in which the network gives the same values, and e-prop's gradient."""
-    if not isinstance(driver.net, Stack):
+    if not isinstance(driver.net, Network):
         raise InputError(
             f'rule="eprop" needs a Stack or a Network, where each neuron\'s own parameters are known, not a '
             f"{type(driver.net).__name__}. Write its neurons as an st.Cell, or else {_OTHERWISE}"

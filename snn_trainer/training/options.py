@@ -5,9 +5,9 @@ from typing import Any
 
 import brainpy.math as bm
 
+from ..backends.simulate import Chunking
 from ..diagnostics.tracing import KEPT, has_tracer, users_line
 from ..errors import InputError, one_of, positive, whole_number
-from ..kernels.chunks import Chunking
 from ..losses import POOLS
 from ..trials import Augment, Trials
 from ..windows import Window

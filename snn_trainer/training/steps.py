@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..backends.simulate import Chunking
 from ..batch import Batch, map_trials
 from ..diagnostics import eager
 from ..errors import InputError
-from ..kernels.chunks import Chunking
 from ..layers import context
 from ..optim.updater import Outcome
 

@@ -1,0 +1,186 @@
+"""A network's structure as JSON, so that a run folder can rebuild it. Its numbers are in the checkpoint.
+
+A setting that is at its default is left out wherever earlier versions did not have it, so their descriptions hold.
+"""
+
+import dataclasses
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..cells import Cell, Parameter
+from ..errors import InputError
+from ..surrogates import Surrogate
+from .layers import Conv, Layer, Readout, Spiking
+from .network import Network
+from .population import Population
+from .projection import Projection
+from .relays import Dropout, SumPool
+from .stack import Stack
+
+Json = dict[str, Any]
+
+# Run folders hold these names, whatever the classes come to be called.
+_LAYERS: dict[str, Any] = {"Spiking": Spiking, "Readout": Readout, "Conv": Conv}
+_RELAYS: dict[str, Any] = {"Dropout": Dropout, "SumPool": SumPool}
+_HOMES = ("..cells", "..surrogates", "..nir.cells")
+_SCALINGS = ("input_scaling", "output_scaling")
+_BY_HAND = "Build it in Python and call trainer.restore(run)."
+
+
+def describe(net: Network) -> Json:
+    described: Json = {
+        "dt": net.dt,
+        "seed": net.seed,
+        "calibrate": net.calibrate or False,
+        "dtype": net.graph.dtype.name,
+    }
+    described |= {name: True for name in _SCALINGS if getattr(net, name) is not None}
+    rewritten = {f"{type(part).__name__}.{name}" for part in (net, *net.graph.parts()) for name in part.overrides()}
+    if rewritten:
+        described["rewritten"] = sorted(rewritten)
+    if isinstance(net, Stack):
+        return described | {
+            "layers": [_layer(layer) if layer.projections else layer.settings() for layer in net.layers]
+        }
+    return described | {
+        "inputs": net.inputs,
+        "populations": [{"name": name, **_population(population)} for name, population in net.populations.items()],
+        "projections": list(map(_projection, net.projections)),
+        "outputs": net.outputs,
+    }
+
+
+def rebuild(described: Json, backend: str) -> Network:
+    """The network, with freshly drawn numbers and full masks."""
+    if "class" in described:
+        raise InputError(f"The run trained a {described['class']}, which only its own code can build. {_BY_HAND}")
+    if "rewritten" in described:
+        raise InputError(f"The run's network has its own {', '.join(described['rewritten'])}. {_BY_HAND}")
+    options = {name: described[name] for name in ("dt", "seed", "calibrate", "dtype")} | {"backend": backend}
+    options |= {name: (1.0, 0.0) for name in _SCALINGS if name in described}
+    if "layers" in described:
+        return Stack(*(_rebuilt_layer(**layer) for layer in described["layers"]), **options)
+    populations = {own["name"]: _rebuilt_population(**own) for own in described["populations"]}
+    projections = [_rebuilt_projection(**own) for own in described["projections"]]
+    net = Network(described["inputs"], populations, projections, described["outputs"], **options)
+    for projection, own in zip(projections, described["projections"], strict=True):
+        _open_mask(projection, own["mask"])
+    return net
+
+
+def _population(population: Population) -> Json:
+    described = {
+        "size": population.size if len(population.shape) == 1 else population.shape,
+        "cell": _encoded(population.cell),
+        "frozen": sorted(population.frozen),
+        "excitatory": None if population.signs is None else float(np.mean(population.signs > 0)),
+        "noise": population.noise,
+    }
+    return described | _unless_default(biases=(population.bias.size, population.shape[0]))
+
+
+def _rebuilt_population(name: str, **options: Any) -> Population:
+    return Population(**_neuron_options(options))
+
+
+def _neuron_options(options: Json) -> Json:
+    options["cell"] = _decoded(options["cell"])
+    if "biases" in options:
+        options["bias"] = np.zeros(options.pop("biases"))
+    return options
+
+
+def _projection(projection: Projection) -> Json:
+    return {
+        **{name: getattr(projection, name) for name in ("source", "target", "port", "trained", "bits", "identity")},
+        "mask": projection.mask is not None,
+        "delay": _encoded(projection.delay_setting),
+        "via": [relay.settings() for relay in projection.via],
+        **_geometry(projection),
+    }
+
+
+def _rebuilt_projection(mask: bool, delay: Any, via: list[Json], **options: Any) -> Projection:
+    return Projection(delay=_decoded(delay), via=[_rebuilt_layer(**relay) for relay in via], **options)
+
+
+def _geometry(projection: Projection) -> Json:
+    return dict(zip(("kernel", "stride", "padding", "dilation"), projection.kernel or (), strict=False))
+
+
+def _open_mask(projection: Projection, is_masked: bool) -> None:
+    if is_masked:
+        projection.mask = np.ones(projection.W.shape, bool)
+
+
+def _layer(layer: Layer) -> Json:
+    kind = next(name for name, own in _LAYERS.items() if isinstance(layer, own))
+    into, *recurrent = layer.projections
+    described = {"kind": kind, "inputs": layer.inputs, **_population(layer), "mask": layer.mask is not None}
+    described |= _unless_default(bits=(into.bits, None), delay=(_encoded(into.delay_setting), 0))
+    if into.kernel is not None:
+        return described | {"inputs": into.source_shape, **_geometry(into)}
+    if not layer.spiking:
+        del described["excitatory"]
+        noise = described.pop("noise")
+        return described | _unless_default(noise=(noise, 0))
+    for own in recurrent:
+        described |= _unless_default(recurrent_bits=(own.bits, into.bits))
+        described |= _unless_default(recurrent_delay=(_encoded(own.delay_setting), 0))
+    return described | {"recurrent": bool(recurrent), "recurrent_mask": layer.recurrent_mask is not None}
+
+
+def _rebuilt_layer(kind: str, **options: Any) -> Any:
+    if kind in _RELAYS:
+        return _RELAYS[kind](**options)
+    if "kernel" in options:
+        options["channels"] = options.pop("size")[0]
+    options |= {name: _decoded(options[name]) for name in ("delay", "recurrent_delay") if name in options}
+    masks = options.pop("mask"), options.pop("recurrent_mask", False)
+    bits = options.get("bits"), options.pop("recurrent_bits", options.get("bits"))
+    noise = options.pop("noise", 0.0)
+    layer = _LAYERS[kind](**_neuron_options(options))
+    layer.noise = noise
+    for projection, is_masked, own_bits in zip(layer.projections, masks, bits, strict=False):
+        _open_mask(projection, is_masked)
+        projection.bits = own_bits
+    return layer
+
+
+def _unless_default(**settings: tuple[Any, Any]) -> Json:
+    """Of settings that are given as (value, default), those that differ."""
+    return {name: value for name, (value, default) in settings.items() if value != default}
+
+
+def _encoded(value: Any) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, tuple):
+        return {"tuple": list(map(_encoded, value))}
+    if isinstance(value, list) or hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    kind = type(value)
+    if dataclasses.is_dataclass(value) and kind.__module__.startswith("snn_trainer."):
+        fields = {field.name: _encoded(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {"class": kind.__name__, **fields}
+    settings = {k: v for k, v in getattr(value, "__dict__", {}).items() if isinstance(v, bool | int | float | str)}
+    return {"custom": getattr(value, "__name__", kind.__name__), **settings}
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return np.asarray(value)
+    if not isinstance(value, dict):
+        return value
+    if "tuple" in value:
+        return tuple(map(_decoded, value["tuple"]))
+    for home in _HOMES if "class" in value else ():
+        kind = getattr(import_module(home, __package__), value["class"], None)
+        if isinstance(kind, type) and issubclass(kind, Cell | Parameter | Surrogate):
+            return kind(**{name: _decoded(field) for name, field in value.items() if name != "class"})
+    raise InputError(
+        f"The network uses {value.get('custom') or value.get('class')}, which is not part of snn_trainer and so cannot "
+        f"be rebuilt from the run folder. {_BY_HAND}"
+    )

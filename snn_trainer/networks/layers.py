@@ -1,0 +1,368 @@
+"""The layers that hold neurons: each is a population together with the projections into it."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import brainpy.math as bm
+import jax
+import numpy as np
+
+from ..backends import loop
+from ..backends.circuit import INPUT
+from ..cells import Cell, Leaky, Parameter
+from ..cells.builtin import Setting
+from ..errors import InputError, warn, whole_number
+from . import delays, images
+from . import weights as shaping
+from .graph import Graph
+from .images import Kernel, Shape
+from .mode import Mode, whole_span
+from .part import Range
+from .population import Population
+from .projection import Projection
+
+_OWN = "layer"  # A layer's name for itself, until a Stack gives it one.
+
+# A layer's attributes that belong to one of its projections: the input's (0), or the recurrent one (1).
+_SHOWN = {
+    "W": (0, "W"),
+    "gain": (0, "gain"),
+    "mask": (0, "mask"),
+    "bits": (0, "bits"),
+    "delays": (0, "delays"),
+    "line": (0, "line"),
+    "V": (1, "W"),
+    "recurrent_mask": (1, "mask"),
+    "recurrent_delays": (1, "delays"),
+    "recurrent_line": (1, "line"),
+}
+
+
+class Layer(Population):
+    """Attributes:
+
+    weights, recurrent_weights: those in effect, (from, to). Read and assign these rather than the variables.
+    W, gain, V, bias: the variables: ``weights = gain * W``, and ``V`` is None without recurrence.
+    delay, recurrent_delay: in ms.
+    projections: the one from the layer's input and, if it is recurrent, the one from itself.
+    """
+
+    W: bm.Variable
+    V: bm.Variable | None
+    gain: bm.Variable
+    mask: bm.Variable | None
+    recurrent_mask: bm.Variable | None
+    bits: int | None
+    inputs: int
+    projections: tuple[Projection, ...] = ()
+    stands_alone = False
+
+    def _connect(self, inputs: Shape, **options: Any) -> None:
+        """Make the projection from the input or, the second time, the recurrent one."""
+        is_first = not self.projections
+        name = "W" if is_first else "V"
+        delay = delays.checked("delay" if is_first else "recurrent_delay", options.pop("delay"))
+        if isinstance(delay, Parameter) and "delay" in self.frozen:
+            delay = replace(delay, trained=False)
+        projection = Projection(
+            INPUT if is_first else _OWN, _OWN, trained=name not in self.frozen, delay=delay, **options
+        )
+        projection.attach(inputs, self.shape, "" if is_first else "recurrent_", self._show_projections)
+        self._set(projections=(*self.projections, projection))
+
+    def _finish(self) -> None:
+        self._set(inputs=math.prod(self.projections[0].source_shape))
+        # NumPy's global generator, because bm.random.seed seeds it too. A Stack draws again from its own seed.
+        self._seed = np.random.randint(2**31)
+        self._prepare_alone(self.built_dt)
+        self._seal(*self._cell_settings())
+
+    @property
+    def weights(self) -> jax.Array:
+        return self.projections[0].weights
+
+    @weights.setter
+    def weights(self, values: Any) -> None:
+        self.projections[0].weights = values
+
+    @property
+    def recurrent_weights(self) -> jax.Array | None:
+        return None if self.V is None else self.projections[1].weights
+
+    @recurrent_weights.setter
+    def recurrent_weights(self, values: Any) -> None:
+        self._recurrence("recurrent_weights").weights = values
+
+    @property
+    def delay(self) -> Any:
+        return self.projections[0].delay
+
+    @delay.setter
+    def delay(self, delay: Any) -> None:
+        self.projections[0].delay = delay
+
+    @property
+    def recurrent_delay(self) -> Any:
+        return None if self.V is None else self.projections[1].delay
+
+    @recurrent_delay.setter
+    def recurrent_delay(self, delay: Any) -> None:
+        self._recurrence("recurrent_delay").delay = delay
+
+    def run(self, xs: Any, lengths: Any = None) -> jax.Array:
+        """(T, B, size) outputs for whole sequences (T, B, inputs), from rest and without noise."""
+        xs = bm.as_jax(xs)
+        span = whole_span(xs, lengths, self.inputs)
+        graph = Graph.of_layer(self, self.projections, self._dtype)
+        if graph.is_rewritten:
+            return graph.run_by_steps(self, xs, span)
+        circuit = graph.circuit(Mode())
+        return loop.run(circuit, xs, circuit.rest(xs.shape[1]), span).outputs
+
+    def update(self, x: Any) -> jax.Array:
+        """One step, from (B, inputs) to (B, size), for use inside any BrainPy network."""
+        dt = self.built_dt if self.joined else self._ambient_dt()
+        current = self.projections[0].transmit(x, self.weights)
+        if self.V is not None:
+            current += self.projections[1].transmit(self.spike.value, self.recurrent_weights)
+        return self._advance([current], dt)
+
+    def prune(self, share: float) -> None:
+        """Mask the smallest weights, of ``W`` and of ``V``, until this share of each is masked."""
+        for projection in self.projections:
+            projection.prune(share)
+
+    def reset_state(self, batch_size: Any = 1, **_: Any) -> None:
+        super().reset_state(batch_size)
+        for projection in self.projections:
+            projection.reset_state(batch_size)
+
+    def constrain(self) -> None:
+        super().constrain()
+        for projection in self.projections:
+            projection.constrain()
+
+    def revision(self) -> Any:
+        return super().revision(), [projection.revision() for projection in self.projections]
+
+    def ranges(self) -> list[Range]:
+        return [*super().ranges(), *(bounded for projection in self.projections for bounded in projection.ranges())]
+
+    def adopt_dt(self, dt: float) -> None:
+        if self.joined:
+            return
+        if dt != self.built_dt:
+            self._prepare_alone(dt)
+        for projection in self.projections:
+            projection.check_delay()
+
+    def _prepare_alone(self, dt: float) -> None:
+        self.prepare(dt, self._dtype)
+        for projection, signs in zip(self.projections, (None, self.signs), strict=False):
+            projection.prepare(dt, self._dtype, signs)
+        self.draw(np.random.default_rng(self._seed), self.projections)
+
+    def _ambient_dt(self) -> float:
+        """BrainPy's step. Outside a Stack the layer follows it, but what was counted in steps cannot."""
+        dt = float(bm.get_dt())
+        if not math.isclose(dt, self.built_dt, rel_tol=1e-6):
+            problem = (
+                f"{self!r} was built at dt={self.built_dt:g} ms but runs at dt={dt:g} ms, which its {{}} do not suit. "
+                f"Build and run it inside `with bm.training_environment(dt=...):`, or give your network a dt attribute."
+            )
+            if any(projection.line is not None for projection in self.projections):
+                raise InputError(problem.format("delays"))
+            starts = [[spec.initial for spec in self.cell.parameters(step).values()] for step in (dt, self.built_dt)]
+            if not all(map(np.array_equal, *starts)):
+                warn(problem.format("default time constants"))
+        return dt
+
+    def _show_projections(self) -> None:
+        """BrainPy and checkpoints name a variable by the attribute that holds it, and these are the layer's."""
+        projections = dict(enumerate(self.projections))
+        self._set(**{name: getattr(projections.get(index), own, None) for name, (index, own) in _SHOWN.items()})
+
+    def _recurrence(self, name: str) -> Projection:
+        if self.V is None:
+            raise InputError(f"{name} needs a layer that was built with recurrent=True.")
+        return self.projections[1]
+
+    def _edit(self, name: str, value: Any) -> bool:
+        if name == "bits":
+            for projection in self.projections:
+                projection.bits = value
+        elif name in _SHOWN:
+            index, own = _SHOWN[name]
+            setattr(self._recurrence(name) if index else self.projections[0], own, value)
+        else:
+            return super()._edit(name, value)
+        return True
+
+    def _repr(self, *details: object) -> str:
+        return f"{type(self).__name__}({', '.join(map(str, details))})"
+
+
+class Spiking(Layer):
+    """Spiking neurons, driven by ``x @ weights + bias`` and, if recurrent, by their own last spikes through ``V``.
+
+    Args:
+        inputs, size: the number of input channels, and of neurons.
+        cell: the neuron's equations; ``AdLIF()`` by default.
+        recurrent: whether the neurons connect to each other.
+        excitatory: turns Dale's law on. This share of the neurons, the first ones, only excite and the others only
+            inhibit: each other, and in a ``Stack`` the next layer too.
+        mask, recurrent_mask: bool (from, to), False where there is no connection.
+        self_connections: False keeps the diagonal of ``V`` at zero.
+        frozen: what is not trained, among "W", "V", "bias", "delay" and the cell's parameters.
+        noise: the standard deviation of Gaussian noise on the current at each step, in training or on request.
+        weights, recurrent_weights, bias: initial values, (from, to). Given weights are never rescaled.
+        delay, recurrent_delay: in ms. A ``Parameter`` is learned, one for each source neuron.
+        bits: the weights in effect are rounded to this many bits, in training too.
+
+    >>> import snn_trainer as st
+    >>> layer = st.Spiking(3, 8, st.LIF(), recurrent=True, self_connections=False)
+    >>> layer.weights.shape, bool(np.diag(layer.recurrent_weights).any())
+    ((3, 8), False)
+    """
+
+    spiking = True
+
+    def __init__(
+        self,
+        inputs: int,
+        size: int,
+        cell: Cell | None = None,
+        *,
+        recurrent: bool = False,
+        excitatory: float | None = None,
+        mask: Any = None,
+        recurrent_mask: Any = None,
+        self_connections: bool = True,
+        frozen: Collection[str] | str = (),
+        noise: float = 0.0,
+        weights: Any = None,
+        recurrent_weights: Any = None,
+        bias: Any = None,
+        delay: Any = 0.0,
+        recurrent_delay: Any = None,
+        bits: int | None = None,
+    ) -> None:
+        inputs = whole_number("inputs", inputs)
+        size = whole_number("size", size)
+        asked = [value is not None for value in (recurrent_mask, recurrent_weights, recurrent_delay)]
+        if not recurrent and (any(asked) or not self_connections):
+            raise InputError(
+                "recurrent_mask, recurrent_weights, recurrent_delay and self_connections need recurrent=True."
+            )
+        shaping.check_room((max(inputs, size) if recurrent else inputs, size))
+        if recurrent_mask is not None:
+            recurrent_mask = shaping.checked_mask("recurrent_mask", recurrent_mask, (size, size))
+        if not self_connections:
+            recurrent_mask = ~np.eye(size, dtype=bool) & (True if recurrent_mask is None else recurrent_mask)
+        self._also_frozen = ("W", "V", "delay") if recurrent else ("W", "delay")
+        super().__init__(size, cell, excitatory=excitatory, noise=noise, frozen=frozen, bias=bias)
+        self._connect((inputs,), weights=weights, mask=mask, delay=delay, bits=bits)
+        if recurrent:
+            delay = 0.0 if recurrent_delay is None else recurrent_delay
+            self._connect((size,), weights=recurrent_weights, mask=recurrent_mask, delay=delay, bits=bits)
+        self._finish()
+
+    def __repr__(self) -> str:
+        return self._repr(self.inputs, self.size, type(self.cell).__name__, *([] if self.V is None else ["recurrent"]))
+
+
+class Readout(Layer):
+    """Leaky integrators, ``v ← κ v + (1 - κ) (x @ weights + bias)``, whose voltages are the network's outputs.
+
+    Args:
+        inputs, size: the number of input channels, and of outputs.
+        tau: the time constant in ms, from which training starts; 5 steps by default.
+        cell: other equations, in place of ``tau``.
+        mask, frozen, weights, bias, delay, bits: as for ``Spiking``.
+
+    >>> import snn_trainer as st
+    >>> st.Readout(8, 2, tau=20.0).tau.tolist()
+    [20.0, 20.0]
+    """
+
+    spiking = False
+    _also_frozen = ("W", "delay")
+
+    def __init__(
+        self,
+        inputs: int,
+        size: int,
+        *,
+        tau: Setting | None = None,
+        cell: Cell | None = None,
+        mask: Any = None,
+        frozen: Collection[str] | str = (),
+        weights: Any = None,
+        bias: Any = None,
+        delay: Any = 0.0,
+        bits: int | None = None,
+    ) -> None:
+        if cell is not None and tau is not None:
+            raise InputError("Give a Readout either tau or a cell, not both.")
+        inputs = whole_number("inputs", inputs)
+        super().__init__(whole_number("size", size), Leaky(tau=tau) if cell is None else cell, frozen=frozen, bias=bias)
+        self._connect((inputs,), weights=weights, mask=mask, delay=delay, bits=bits)
+        self._finish()
+
+    def __repr__(self) -> str:
+        return self._repr(self.inputs, self.size)
+
+
+class Conv(Layer):
+    """Neurons in an image, driven by a convolution: a cross-correlation, as in PyTorch and NIR.
+
+    Images come and go flat, in the order (channel, y, x). A channel's neurons share their bias and cell parameters.
+
+    Args:
+        inputs: the (channels, height, width) that come.
+        channels: the number that go. ``shape`` is the whole image, and ``size`` its number of neurons.
+        kernel, stride, padding, dilation: each one number or (height, width). ``padding`` may be "same".
+        cell: the neuron's equations; ``AdLIF()`` by default.
+        weights, mask: of shape (to, from, height, width).
+        excitatory, frozen, noise, bias, delay, bits: as for ``Spiking``. Dale's law goes by channel.
+
+    >>> import snn_trainer as st
+    >>> layer = st.Conv((2, 34, 34), 16, 5, stride=2, cell=st.LIF())
+    >>> layer.shape, layer.size, layer.weights.shape
+    ((16, 15, 15), 3600, (16, 2, 5, 5))
+    """
+
+    _also_frozen = ("W", "delay")
+
+    def __init__(
+        self,
+        inputs: Sequence[int],
+        channels: int,
+        kernel: Any,
+        *,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        cell: Cell | None = None,
+        excitatory: float | None = None,
+        mask: Any = None,
+        frozen: Collection[str] | str = (),
+        noise: float = 0.0,
+        weights: Any = None,
+        bias: Any = None,
+        delay: Any = 0.0,
+        bits: int | None = None,
+    ) -> None:
+        image = images.checked_image("inputs", inputs)
+        geometry = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
+        shape = (whole_number("channels", channels), *Kernel.of(*geometry.values()).places(image))
+        super().__init__(shape, cell, excitatory=excitatory, noise=noise, frozen=frozen, bias=bias)
+        self._connect(image, weights=weights, mask=mask, delay=delay, bits=bits, **geometry)
+        self._finish()
+
+    def __repr__(self) -> str:
+        return self._repr(
+            self.projections[0].source_shape, *self.W.shape[:1], self.W.shape[2:], type(self.cell).__name__
+        )

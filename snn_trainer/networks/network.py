@@ -1,0 +1,368 @@
+"""Named populations, and projections between them in any graph."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import brainpy.math as bm
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..backends.circuit import INPUT, Circuit
+from ..backends.select import BACKENDS, Backend, select
+from ..backends.simulate import simulate
+from ..batch import SpikeList
+from ..errors import InputError, one_of, positive, whole_number
+from . import images, table
+from .graph import Edge, Graph, voltage_of
+from .mode import Activity, Mode, ambient_mode, whole_span
+from .part import FixedDict, FixedList, Part, naming
+from .population import Population
+from .projection import Projection
+from .scaling import Scaling
+
+USUAL_SHARE = 0.02
+"""Of the steps, on which a calibrated population fires."""
+
+
+class Network(Part):
+    """Populations that step in the order given, and projections between them: feedback, skips, delays and all.
+
+    Args:
+        inputs: the number of input channels, or an image's (channels, height, width).
+        populations: by name. "input" stands for the network's input.
+        projections: a list of ``Projection``.
+        outputs: the population whose output is the network's, or several, which then stand side by side.
+        dt: the step in ms. Data with another step is refused.
+        seed: of the initial weights and cell parameters. Biases start at 0.
+        backend: "native" (generated, fused kernels), "loop" (plain JAX), or "auto": native where it can be built.
+            It changes the speed only.
+        calibrate: the share of steps on which each spiking population should fire at the start. The Trainer scales the
+            gains of the projections into it to reach that on the training data. True means 0.02; False leaves them.
+        dtype: "float32", whatever JAX's default is, or "float64", which needs ``jax_enable_x64`` and runs on "loop".
+            Given values pass through float32, so assign exact float64 weights afterwards.
+        input_scaling, output_scaling: (scale, shift), each one number or one a channel. ``x * scale + shift`` is the
+            first thing done to the inputs, or the last to the outputs. It is saved with the network, and not trained.
+
+    >>> import snn_trainer as st
+    >>> st.Network(
+    ...     inputs=4,
+    ...     populations={"cortex": st.Population(10, st.LIF()), "choice": st.Population(2, st.Leaky())},
+    ...     projections=[
+    ...         st.Projection("input", "cortex"),
+    ...         st.Projection("cortex", "cortex", delay=3.0),
+    ...         st.Projection("cortex", "choice"),
+    ...     ],
+    ...     outputs="choice",
+    ... )
+    Network of 4 inputs, dt=1 ms, 184 trained parameters
+    <BLANKLINE>
+    population  size  cell   trained  notes
+    cortex      10    LIF    20
+    choice      2     Leaky  4        output
+    <BLANKLINE>
+    projection        weights  delay  trained  notes
+    input -> cortex   4 x 10          40
+    cortex -> cortex  10 x 10  3 ms   100
+    cortex -> choice  10 x 2          20
+    """
+
+    populations: Mapping[str, Population]
+    projections: Sequence[Projection]
+    calibrate: float
+    requested_backend: str
+    input_scaling: Scaling | None = None
+    output_scaling: Scaling | None = None
+
+    def __init__(
+        self,
+        inputs: Any,
+        populations: Mapping[str, Population],
+        projections: Sequence[Projection],
+        outputs: str | Sequence[str],
+        *,
+        dt: float = 1.0,
+        seed: int = 0,
+        backend: str = "auto",
+        calibrate: bool | float = True,
+        dtype: Any = "float32",
+        input_scaling: Any = None,
+        output_scaling: Any = None,
+    ) -> None:
+        super().__init__()
+        _check_parts(populations, projections)
+        outputs = tuple(outputs) if isinstance(outputs, list | tuple) else (outputs,)
+        edges = tuple(_edge(projection, populations) for projection in projections)
+        shape = images.checked_shape("inputs", inputs)
+        graph = Graph(shape, dict(populations), edges, outputs, (), checked_dtype(dtype), len(populations))
+        _check_outputs(graph)
+        for edge in edges:
+            with naming(repr(edge.projection)):
+                edge.projection.attach(graph.shape(edge.source, edge.via), graph.shape(edge.target))
+        self.populations = FixedDict(populations)
+        self.projections = FixedList(projections)
+        self._assemble(graph, dt, seed, backend, calibrate, input_scaling, output_scaling)
+
+    @property
+    def dt(self) -> float:
+        """The step, in ms."""
+        return self._dt
+
+    @property
+    def backend(self) -> str:
+        """The back end in use, "native" or "loop". Asking compiles the kernels if they are not cached."""
+        return self.selected_backend().name
+
+    @backend.setter
+    def backend(self, name: str) -> None:
+        one_of("backend", name, BACKENDS)
+        self._set(requested_backend=name)
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def settled(self) -> bool:
+        """Whether the gains are final: calibrated, trained or loaded."""
+        return self._settled
+
+    @settled.setter
+    def settled(self, settled: bool) -> None:
+        self._settled = bool(settled)
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether a subclass has changed what happens in a step, so that the network must be run through ``update``."""
+        return bool(self.overrides() & {"update", "__call__"}) or self._graph.is_rewritten
+
+    def run(self, xs: Any, lengths: Any = None) -> jax.Array:
+        """(T, B, outputs) for whole sequences (T, B, inputs), from rest. Outputs past ``lengths`` are zero."""
+        mode, report = self._observer or (replace(ambient_mode(), lesions={}, backend=None), None)
+        activity = self._activity(xs, lengths, mode)
+        if report is not None:
+            report(activity)
+        return activity.outputs
+
+    def update(self, x: Any) -> jax.Array:
+        """One step, from (B, inputs) to (B, outputs), for use inside any BrainPy network."""
+        outputs = self._step(x if self.input_scaling is None else self.input_scaling(x))
+        return outputs if self.output_scaling is None else self.output_scaling(outputs)
+
+    def prune(self, share: float) -> None:
+        """Mask each trained projection's smallest weights, until this share of them is masked for good."""
+        for projection in self.projections:
+            if projection.trained:
+                projection.prune(share)
+
+    def round_delays(self) -> None:
+        """Set each learned delay to the nearest whole step, as hardware and NIR need."""
+        for projection in self.projections:
+            projection.round_delays()
+
+    def circuit(self, mode: Mode | None = None) -> Circuit:
+        """The network as a back end sees it, with its present weights."""
+        if self.is_rewritten or "run" in self.overrides():
+            raise InputError(f"A subclass has rewritten how this {type(self).__name__} runs, so it has no circuit.")
+        return self._graph.circuit(mode or Mode())
+
+    def selected_backend(self) -> Backend:
+        requested = "loop" if self.is_rewritten else self.requested_backend
+        return select(requested, jax.eval_shape(lambda: self._graph.circuit(Mode())))
+
+    @contextmanager
+    def observed(self, mode: Mode, report: Callable[[Activity], None]) -> Iterator[None]:
+        """Within this, ``run`` runs in ``mode``, and hands all that it yields to ``report``."""
+        outer = self._observer
+        self._observer = mode, report
+        try:
+            yield
+        finally:
+            self._observer = outer
+
+    def adopt_dt(self, dt: float) -> None:
+        if not math.isclose(dt, self._dt, rel_tol=1e-6):
+            raise InputError(
+                f"The network runs at dt={dt:g} ms, but the {type(self).__name__} in it was built with "
+                f"dt={self._dt:g} ms. Build that with dt={dt:g}."
+            )
+
+    def __repr__(self) -> str:
+        return table.of(type(self).__name__, self._graph, self._dt)
+
+    def _activity(self, xs: Any, lengths: Any, mode: Mode) -> Activity:
+        xs = xs if isinstance(xs, SpikeList) else bm.as_jax(xs)
+        if len(self.inputs) == 3 and xs.shape[2:] == self.inputs:
+            xs = xs.reshape(*xs.shape[:2], -1)
+        span = whole_span(xs, lengths, math.prod(self.inputs), mode.keys)
+        if self.is_rewritten:
+            return Activity(self._graph.run_by_steps(self, xs, span), {}, {}, {})
+        circuit = self._graph.circuit(mode)
+        backend = mode.backend or select(self.requested_backend, circuit)
+        trace = simulate(backend, circuit, xs, span, chunking=mode.chunking, mesh=mode.mesh)
+        names = circuit.counted
+        return Activity(
+            trace.outputs,
+            {name: trace.counts[name] for name in names},
+            {name: trace.signals[name] for name in names if name in trace.signals},
+            {name: trace.signals[voltage_of(name)] for name in names if mode.voltages},
+        )
+
+    def _step(self, x: Any) -> jax.Array:
+        sent = {name: getattr(own.last_output, "value", None) for name, own in self.populations.items()} | {INPUT: x}
+        for name, population in self.populations.items():
+            currents = dict.fromkeys(population.cell.ports, jnp.zeros((len(x), population.size), self._dtype))
+            for edge in self._graph.incoming(name):
+                signal = sent[edge.source]
+                for relay in edge.via:
+                    signal = relay(signal)
+                currents[edge.port] += edge.projection(signal)
+            sent[name] = population(*currents.values())
+        return jnp.concatenate([sent[name] for name in self.outputs], axis=-1)
+
+    def _assemble(
+        self,
+        graph: Graph,
+        dt: float,
+        seed: int,
+        backend: str,
+        calibrate: bool | float,
+        input_scaling: Any,
+        output_scaling: Any,
+    ) -> None:
+        """Give the parts the network's step, type and signs, and draw all that the user has not set."""
+        self._graph = graph
+        self._dt = positive("dt", dt)
+        self._dtype = graph.dtype
+        self._settled = False
+        self._observer: tuple[Mode, Callable[[Activity], None]] | None = None
+        self.seed = whole_number("seed", seed, least=0)
+        self.backend = backend
+        self.inputs = graph.inputs
+        self.outputs = graph.outputs
+        self.output_via = graph.output_via
+        self._edit("calibrate", calibrate)
+        self._edit("input_scaling", input_scaling)
+        self._edit("output_scaling", output_scaling)
+        fed_back = {edge.source for edge in graph.edges if graph.lag(edge)}
+        for edge in graph.edges:
+            with naming(f"From {edge.source} to {edge.target}"):
+                edge.projection.prepare(self._dt, graph.dtype, _signs(graph, edge))
+                edge.projection.check_delay()
+        for index, (name, population) in enumerate(graph.populations.items()):
+            with naming(name):
+                population.prepare(self._dt, graph.dtype, name in fed_back)
+                incoming = [edge.projection for edge in graph.incoming(name)]
+                population.draw(np.random.default_rng([self.seed, index]), incoming)
+                jax.eval_shape(lambda population=population: _try_step(population))
+        for edge in graph.edges:
+            edge.projection.place(edge.source, edge.target, edge.port, graph.lag(edge), edge.via)
+        for population in graph.populations.values():
+            population.place()
+        self._seal()
+
+    def _edit(self, name: str, value: Any) -> bool:
+        if name == "calibrate":
+            self._set_share(value)
+        elif name == "input_scaling":
+            self._set_scaling(name, math.prod(self.inputs), value)
+        elif name == "output_scaling":
+            self._set_scaling(name, self._graph.output_width(), value)
+        else:
+            return False
+        return True
+
+    def _set_scaling(self, name: str, width: int, values: Any) -> None:
+        if values is not None and getattr(self, name) is not None:
+            getattr(self, name).assign(values)
+            return
+        changed: Any = {name: None if values is None else Scaling(name, width, self._dtype, values)}
+        self._set(**changed)
+        self._graph = replace(self._graph, **changed)
+
+    def _set_share(self, value: bool | float) -> None:
+        share = (USUAL_SHARE if value else 0.0) if isinstance(value, bool) else positive("calibrate", value)
+        if share >= 1:
+            raise InputError(f"calibrate is a share of steps, below 1, not {value}.")
+        if share and self._settled:
+            raise InputError("calibrate acts only on a new network. To scale this one again: trainer.calibrate().")
+        self._set(calibrate=share)
+
+
+def checked_dtype(dtype: Any) -> np.dtype:
+    dtype = np.dtype(dtype)
+    one_of("dtype", dtype.name, ("float32", "float64"))
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise InputError('A float64 network needs jax.config.update("jax_enable_x64", True) first.')
+    return dtype
+
+
+def _check_parts(populations: Any, projections: Any) -> None:
+    if not isinstance(populations, Mapping) or not populations:
+        raise InputError(f"populations must be a dict, such as {{'motor': st.Population(64)}}, not {populations!r}.")
+    if not isinstance(projections, list | tuple):
+        raise InputError(f"projections must be a list of st.Projection, not {projections!r}.")
+    for name, population in populations.items():
+        if not isinstance(name, str) or name in ("", INPUT) or ":" in name or "->" in name:
+            raise InputError(f"A population cannot be named {name!r}. Use text other than 'input', without : or ->.")
+        if not isinstance(population, Population) or hasattr(population, "projections"):
+            raise InputError(f"{name!r} must be a st.Population, not {population!r}. Layers belong in a Stack.")
+    for projection in projections:
+        if not isinstance(projection, Projection):
+            raise InputError(f"projections must be a list of st.Projection, but it holds {projection!r}.")
+    parts = [*populations.values(), *projections]
+    for index, part in enumerate(parts):
+        if part.joined or any(part is other for other in parts[:index]):
+            raise InputError(f"{part!r} already has a place in a network. Make a new one for each place.")
+
+
+def _edge(projection: Projection, populations: Mapping[str, Population]) -> Edge:
+    with naming(repr(projection)):
+        one_of("The source", projection.source, [INPUT, *populations])
+        one_of("The target", projection.target, list(populations))
+        ports = populations[projection.target].cell.ports
+        port = ports[0] if projection.port is None else projection.port
+        one_of("The port", port, ports)
+    return Edge(projection, projection.source, projection.target, port, projection.via)
+
+
+def _check_outputs(graph: Graph) -> None:
+    if not graph.outputs or len(set(map(repr, graph.outputs))) < len(graph.outputs):
+        raise InputError(f"outputs must name one population or several, each once, not {graph.outputs}.")
+    reached = {INPUT}
+    while new := {edge.target for edge in graph.edges if edge.source in reached} - reached:
+        reached |= new
+    for name in graph.outputs:
+        one_of("An output", name, list(graph.populations))
+        if name not in reached:
+            raise InputError(f"Nothing reaches the output {name!r}: no row of projections leads to it from 'input'.")
+
+
+def _signs(graph: Graph, edge: Edge) -> np.ndarray | None:
+    """The sign of the weights from each source neuron, or from each channel of an image."""
+    source = graph.populations.get(edge.source)
+    signs = None if source is None else source.signs
+    shape = graph.shape(edge.source, edge.via)
+    if signs is not None and len(shape) == 3:
+        by_channel = signs.reshape(shape[0], -1)
+        if (by_channel != by_channel[:, :1]).any():
+            raise InputError("Under Dale's law, each channel that is pooled must be of one sign.")
+        signs = by_channel[:, 0]
+    effect = graph.populations[edge.target].cell.conductances.get(edge.port)
+    if effect is None:
+        return signs
+    opening = np.ones(1, int) if signs is None else (signs == effect).astype(int)
+    if not opening.any():
+        kind = "excitatory" if effect > 0 else "inhibitory"
+        raise InputError(f"The port {edge.port!r} takes {kind} neurons, and {edge.source!r} has none.")
+    return opening
+
+
+def _try_step(population: Population) -> None:
+    """A faulty cell is refused now, and not from inside a compiled step."""
+    block = population.block(("",), [()] * len(population.cell.ports))
+    like = jnp.zeros((2, block.width), population.bias.dtype)
+    block.step((like,) * len(block.rest), (like,) * len(block.ports), like)

@@ -1,0 +1,116 @@
+"""Initial weights, and what turns variables into the weights in effect: masks, signs and quantisation.
+
+``signs`` broadcast against the weights: +1 keeps a weight at or above zero, -1 at or below, and 0 at zero.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+
+from ..errors import InputError, positive, whole_number
+from ..trials.limits import check_size
+
+_AXES = {2: " (from, to)", 4: " (to, from, height, width)"}
+_MOST_BITS = 24  # What a float32 can hold.
+
+
+def checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(getattr(values, "value", values))
+    if array.shape != shape or array.dtype.kind not in "biuf":
+        meaning = _AXES.get(len(shape), "")
+        raise InputError(f"{name} must be numbers of shape {shape}{meaning}, not {array.dtype} {array.shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds values that are not finite.")
+    return array
+
+
+def checked_each(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """The same, where one number may stand for all."""
+    array = np.asarray(getattr(values, "value", values))
+    return checked(name, array if array.ndim else np.full(shape, array), shape)
+
+
+def checked_mask(name: str, mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+    mask = checked(name, mask, shape)
+    if not np.isin(mask, (0, 1)).all():
+        raise InputError(f"{name} must be True (or 1) where there is a connection, and False (or 0) elsewhere.")
+    return mask.astype(bool)
+
+
+def checked_bits(bits: Any) -> int | None:
+    if bits is not None and whole_number("bits", bits, least=2) > _MOST_BITS:
+        raise InputError(f"bits must be from 2 to {_MOST_BITS}, or None for weights that are not rounded, not {bits}.")
+    return None if bits is None else int(bits)
+
+
+def check_room(shape: tuple[int, ...]) -> None:
+    check_size("A weight matrix", shape, np.float32, "Use fewer neurons.")
+
+
+def dale_signs(excitatory: float, size: int) -> np.ndarray:
+    if positive("excitatory", excitatory, or_zero=True) > 1:
+        raise InputError(f"excitatory is a share of the neurons, from 0 to 1, not {excitatory}.")
+    return np.where(np.arange(size) < round(excitatory * size), 1, -1)
+
+
+def uniform(rng: np.random.Generator, fan_in: int, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.uniform(-1, 1, shape) / np.sqrt(fan_in)
+
+
+def orthogonal(rng: np.random.Generator, size: int) -> np.ndarray:
+    q, r = np.linalg.qr(rng.standard_normal((size, size)))
+    return q * np.sign(np.diag(r))
+
+
+def balanced(weights: np.ndarray, signs: np.ndarray | None) -> np.ndarray:
+    """Weights with their signs, scaled so that excitation and inhibition cancel on average."""
+    if signs is None:
+        return weights
+    excitatory = (signs > 0).sum()
+    inhibitory = (signs < 0).sum()
+    ratio = np.sqrt(inhibitory / excitatory) if excitatory and inhibitory else 1.0
+    return np.abs(weights) * signs * np.where(signs > 0, ratio, 1 / ratio)
+
+
+def check_signs(name: str, weights: np.ndarray, signs: np.ndarray | None) -> None:
+    if signs is None:
+        return
+    wrong = np.argwhere((weights != 0) & (np.sign(weights) != signs))
+    if wrong.size:
+        place = tuple(wrong[0].tolist())
+        sign = np.broadcast_to(signs, weights.shape)[place]
+        source = f"neuron {place[0]}" if len(place) == 2 else f"channel {place[1]}"
+        kind = {1: "is excitatory, or opens a conductance", -1: "is inhibitory", 0: "cannot reach this port"}[sign]
+        raise InputError(f"{name}{list(place)} is {weights[place]:g}, but {source} {kind}.")
+
+
+def signed(weights: jax.Array, signs: np.ndarray | None) -> jax.Array:
+    """Weights that have crossed zero stop at zero."""
+    return weights if signs is None else jnp.where(weights * signs.astype(weights.dtype) <= 0, 0, weights)
+
+
+def quantised(weights: jax.Array, bits: int | None) -> jax.Array:
+    """Whole multiples of ``max |w| / (2 ** (bits - 1) - 1)``. The gradient passes as if nothing were rounded.
+
+    >>> quantised(jnp.array([-3.0, 0.4, 1.6]), bits=3).tolist()
+    [-3.0, 0.0, 2.0]
+    """
+    if bits is None:
+        return weights
+    fixed = stop_gradient(weights)
+    largest = jnp.abs(fixed).max()
+    unit = jnp.where(largest > 0, largest, 1) / (2 ** (bits - 1) - 1)
+    return unit * jnp.round(fixed / unit) + (weights - fixed)
+
+
+def largest(weights: np.ndarray, allowed: np.ndarray, pruned: float) -> np.ndarray:
+    """A mask without the share ``pruned`` of the weights: first those that are not allowed, then the smallest."""
+    if positive("The share to prune", pruned, or_zero=True) >= 1:
+        raise InputError(f"The share to prune must be below 1, such as 0.9 for 90 %, not {pruned}.")
+    order = np.argsort(np.where(allowed, np.abs(weights), -1), axis=None, kind="stable")
+    kept = allowed.copy()
+    kept.flat[order[: round(pruned * weights.size)]] = False
+    return kept
