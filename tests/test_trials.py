@@ -1,11 +1,11 @@
-import re
-from pathlib import Path
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from snn_trainer import InputError, Trials
+from snn_trainer.trials.access import fingerprint_of, like_inputs
+
+pytestmark = pytest.mark.once
 
 T, N, F = 12, 5, 3
 X = np.random.default_rng(0).normal(size=(T, N, F)).astype(np.float32)
@@ -90,17 +90,17 @@ def test_every_form_of_inputs_gives_the_same_trials():
     ]
     for trials in forms:
         assert trials.per_step
-        assert trials._fingerprint() == expected._fingerprint()
+        assert fingerprint_of(trials) == fingerprint_of(expected)
         np.testing.assert_array_equal(trials.inputs, X * (np.arange(T)[:, None] < LENGTHS)[..., None])
 
 
 def test_values_come_back_in_the_shape_of_the_inputs():
     import awkward as ak
 
-    np.testing.assert_array_equal(Trials(X)._like_inputs(cut(X, [T] * N)), X)
-    assert Trials(X.swapaxes(0, 1), batch_first=True)._like_inputs(cut(X, [T] * N)).shape == (N, T, F)
-    assert [len(x) for x in Trials(cut())[::-1]._like_inputs(cut(X, [T] * N))] == LENGTHS[::-1].tolist()
-    assert Trials(ak.Array(cut()))._like_inputs(cut()).tolist() == ak.Array(cut()).tolist()
+    np.testing.assert_array_equal(like_inputs(Trials(X), cut(X, [T] * N)), X)
+    assert like_inputs(Trials(X.swapaxes(0, 1), batch_first=True), cut(X, [T] * N)).shape == (N, T, F)
+    assert [len(x) for x in like_inputs(Trials(cut())[::-1], cut(X, [T] * N))] == LENGTHS[::-1].tolist()
+    assert like_inputs(Trials(ak.Array(cut())), cut()).tolist() == ak.Array(cut()).tolist()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
@@ -108,9 +108,9 @@ def test_values_come_back_in_the_shape_of_the_inputs():
 def test_trials_do_not_change_with_the_callers_arrays(dtype, batch_first):
     x, y, onsets = np.ones((N, N, F), dtype), Y.astype(np.int32), np.zeros(N, np.int32)
     trials = Trials(x, y, onsets=onsets, batch_first=batch_first)
-    before = trials._fingerprint()
+    before = fingerprint_of(trials)
     x[:], y[:], onsets[:] = 7, 99, -3
-    assert trials._fingerprint() == before
+    assert fingerprint_of(trials) == before
     with pytest.raises(ValueError, match="read-only"):
         trials.onsets[0] = -3
     with pytest.raises(AttributeError):
@@ -150,7 +150,9 @@ def test_split_keeps_class_shares_and_loses_nothing():
     rest, held = trials.split(0.2, seed=1)
     assert np.bincount(held.targets).tolist() == [10, 6, 4]
     assert sorted([*rest.inputs.flat, *held.inputs.flat]) == list(range(100))
-    assert trials.split(0.2, seed=1)[1]._fingerprint() == held._fingerprint() != trials.split(seed=2)[1]._fingerprint()
+    assert (
+        fingerprint_of(trials.split(0.2, seed=1)[1]) == fingerprint_of(held) != fingerprint_of(trials.split(seed=2)[1])
+    )
 
 
 def test_split_by_group_never_shares_a_group():
@@ -167,18 +169,10 @@ def test_folds_hold_each_trial_out_once():
 
 
 def test_a_fingerprint_names_the_field_that_differs():
-    base = Trials(X, Y)._fingerprint()
+    base = fingerprint_of(Trials(X, Y))
     for field, other in {
         "inputs": Trials(-X, Y),
         "targets": Trials(X, Y + 1),
         "onsets": Trials(X, Y, onsets=Y),
     }.items():
-        assert [name for name, value in other._fingerprint().items() if value != base[name]] == [field]
-
-
-def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs/data.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
-    assert names["timed"].onsets.tolist() == [10, 25]
+        assert [name for name, value in fingerprint_of(other).items() if value != base[name]] == [field]

@@ -6,6 +6,9 @@ from hypothesis import strategies as some
 
 from snn_trainer import InputError, TrainingWarning, Trials
 from snn_trainer.readers import convert
+from snn_trainer.trials.access import like_inputs
+
+pytestmark = pytest.mark.once
 
 
 def nested(times, start, stop, dt, unit):
@@ -85,8 +88,8 @@ def test_ragged_spikes_go_in_and_one_value_a_spike_comes_back(spikes, values):
     assert trials.inputs.swapaxes(0, 1).tolist() == COUNTS
     assert (trials.lengths.tolist(), trials.onsets.tolist()) == ([3, 4], [1, 3])
     cells = np.arange(8.0).reshape(4, 2)
-    assert ak.to_list(trials._like_inputs([cells, cells])) == values
-    assert ak.to_list(trials[1]._like_inputs([cells])) == values[1:]
+    assert ak.to_list(like_inputs(trials, [cells, cells])) == values
+    assert ak.to_list(like_inputs(trials[1], [cells])) == values[1:]
 
 
 def test_records_name_their_fields():
@@ -101,7 +104,7 @@ def test_records_name_their_fields():
 def test_spikes_outside_their_trial_are_reported_and_get_no_value():
     with pytest.warns(TrainingWarning, match="2 of 6 spikes"):
         trials = Trials.from_spike_times(SPIKES, dt=10, stop=0.03)
-    assert trials._like_inputs([np.ones((3, 2))] * 2)[1][1].tolist() == [0, 0, 1]
+    assert like_inputs(trials, [np.ones((3, 2))] * 2)[1][1].tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,10 @@ import pytest
 from snn_trainer import InputError, TrainingWarning, Trials
 from snn_trainer.cli import main
 from snn_trainer.plots.trials import inputs as plot_inputs
+from snn_trainer.trials.access import fingerprint_of, make_batch
 from snn_trainer.windows import between
+
+pytestmark = pytest.mark.once
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RNG = np.random.default_rng(0)
@@ -26,7 +29,7 @@ def first_format():
 def assert_same(found, expected):
     for name in ("inputs", "targets", "lengths", "events", "mask", "dt", "classes", "per_step"):
         np.testing.assert_equal(getattr(found, name), getattr(expected, name))
-    assert found._fingerprint() == expected._fingerprint()
+    assert fingerprint_of(found) == fingerprint_of(expected)
 
 
 @pytest.mark.parametrize("name", ["trials_v1.npz", "trials_v1.h5"])
@@ -58,8 +61,8 @@ def test_parts_are_joined_and_read_only_when_needed(tmp_path, monkeypatch):
     reads, read = [], h5py.Dataset.__getitem__
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda data, at: reads.append(data.name) or read(data, at))
     trials = Trials.load(tmp_path / "x.h5")
-    trials._fingerprint()
-    trials.split()[0]._batch([0, 1], size=4, steps=50, compact=True)
+    fingerprint_of(trials)
+    make_batch(trials.split()[0], [0, 1], size=4, steps=50, compact=True)
     assert reads.count("/positions") == 2
     assert_same(trials, Trials(x, y))
 
@@ -128,7 +131,7 @@ def test_a_damaged_spike_never_reaches_a_batch(tmp_path, position):
     with h5py.File(tmp_path / "x.h5", "r+") as file:
         file["positions"][:2] = [position, 2]
     with pytest.raises(InputError, match="damaged at trial 0"):
-        Trials.load(tmp_path / "x.h5")._batch([0], size=1, steps=6, compact=True)
+        make_batch(Trials.load(tmp_path / "x.h5"), [0], size=1, steps=6, compact=True)
 
 
 def test_inspect_describes_and_draws(tmp_path, capsys):

@@ -5,6 +5,9 @@ from hypothesis import strategies as some
 
 import snn_trainer as st
 from snn_trainer import windows
+from snn_trainer.trials.access import make_batch
+
+pytestmark = pytest.mark.once
 
 STEPS = 14
 
@@ -37,7 +40,7 @@ def combined(inner):
 
 def as_batch(onsets, lengths, steps=STEPS, **options):
     trials = st.Trials(np.zeros((steps, len(onsets), 1)), onsets=onsets, lengths=lengths, **options)
-    return trials._batch(np.arange(len(trials)), size=len(trials), steps=steps)
+    return make_batch(trials, np.arange(len(trials)), size=len(trials), steps=steps)
 
 
 @given(some.recursive(leaves, combined, max_leaves=5), some.integers(0, 1000))

@@ -2,29 +2,56 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from ..batch import Batch
 from .augment import IMAGE_OPTIONS, Augment
 from .augment import max_steps as max_steps
 from .core import Trials, contents_of
+from .fingerprint import fingerprint
+
+if TYPE_CHECKING:
+    from ..batch import Batch
 
 
-def make_batch(trials: Trials, indices: Any, **options: Any) -> Batch:
-    """The trials at ``indices``, padded to ``size`` trials and ``steps`` steps."""
-    return trials._batch(indices, **options)
+def make_batch(
+    trials: Trials,
+    indices: ArrayLike,
+    *,
+    size: int,
+    steps: int,
+    compact: bool = False,
+    dtype: DTypeLike = np.float32,
+    augment: Augment | None = None,
+    seed: Sequence[int] = (),
+) -> "Batch":
+    """The trials at ``indices`` as NumPy arrays, padded to ``size`` trials and exactly ``steps`` steps.
+
+    Counts up to 255 come as uint8 or, if ``compact`` and sparse, as a ``SpikeList`` whose capacity is the same
+    for every batch. A trial's augmentation depends only on ``seed`` and its index. Safe to call from several threads.
+    """
+    from . import batching  # Imports JAX, which converting and inspecting files can do without.
+
+    data, rows = contents_of(trials)
+    indices = np.asarray(indices, np.intp)
+    form = batching.Form(int(size), int(steps), compact, dtype)
+    if augment is None or augment == Augment():
+        return batching.plain_batch(data, rows[indices], form)
+    return batching.augmented_batch(data, rows[indices], form, augment, seed, indices)
 
 
 def fingerprint_of(trials: Trials) -> dict[str, str]:
     """A short value for each field, equal for equal content however it is stored."""
-    return trials._fingerprint()
+    return fingerprint(*contents_of(trials))
 
 
 def like_inputs(trials: Trials, per_trial: Sequence[np.ndarray]) -> Any:
     """One (T_i, F) array a trial, rearranged into the shape that the inputs came in."""
-    return trials._like_inputs(per_trial)
+    data, rows = contents_of(trials)
+    cut = [np.asarray(x)[:length] for x, length in zip(per_trial, trials.lengths, strict=True)]
+    return data.layout(cut, rows, trials.steps)
 
 
 def augment_settings(augment: Augment | None) -> dict[str, Any] | None:

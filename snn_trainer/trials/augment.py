@@ -169,24 +169,22 @@ class Variation:
         """The varied ``step * F + channel`` of each spike, ascending. Each option costs time only if it is used."""
         augment = self._augment
         stretched = self._factor != 1
+        # A spike that is lost, off the channels or before the first step, gets a negative position.
+        moved = positions + self._shift * self._channels
         if stretched or self._moves is not None:
             step = positions // self._channels
-            channel = positions - step * self._channels
             if self._moves is not None:
-                channel = self._moves.take(channel)
+                channel = positions - step * self._channels
+                moved += (self._moves - np.arange(self._channels, dtype=np.int32)).take(channel, mode="wrap")
             if stretched:
-                step = self._stretched(step)
-            positions = step * self._channels + channel
-        positions = positions + self._shift * self._channels
-        keep = positions >= 0
-        if self._moves is not None:
-            keep &= channel >= 0
+                moved += (self._stretched(step) - step) * self._channels
+        keep = moved >= 0
         if augment.drop:
-            keep &= self._rng.random(len(positions), np.float32) >= augment.drop
-        positions = positions.compress(keep)
+            keep &= self._rng.random(len(moved), np.float32) >= augment.drop
+        moved = moved[keep]
         if stretched or augment.flip_x or augment.flip_y:
-            positions.sort()
-        return positions
+            moved.sort()
+        return moved
 
     def _stretched(self, step: np.ndarray) -> np.ndarray:
         """A spike lands anywhere in the steps that its own step became; else stretching would leave gaps."""
@@ -197,7 +195,7 @@ class Variation:
         return np.minimum(edges[:-1].repeat(counts) + spread.astype(np.int32), self.length - self._shift - 1)
 
     def _channel_moves(self, roll: int, image_shape: ImageShape | None) -> np.ndarray | None:
-        """(F,) the channel that each becomes, or -1 if it is lost. None if all stay."""
+        """(F,) the channel that each becomes, or a negative number if it is lost. None if all stay."""
         augment = self._augment
         as_image = image_shape is not None and any(getattr(augment, name) for name in IMAGE_OPTIONS)
         if not (as_image or roll or self._band.stop > self._band.start):
@@ -212,7 +210,7 @@ class Variation:
             lost = np.tile((y_lost[:, None] | x_lost).ravel(), planes)
         moves += roll
         lost |= (moves < 0) | (moves >= self._channels) | ((moves >= self._band.start) & (moves < self._band.stop))
-        moves[lost] = -1
+        moves[lost] = -(self.length + max(-self._shift, 0)) * self._channels  # More than any step makes up for.
         return moves
 
     def _moved_axis(self, size: int, may_flip: bool) -> tuple[np.ndarray, np.ndarray]:

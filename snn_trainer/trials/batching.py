@@ -1,133 +1,139 @@
 """Gathering trials into a padded ``Batch`` of NumPy arrays. This runs before every step, so it is kept lean."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..batch import NO_SPIKE, Batch, SpikeList, Tags
 from .augment import Augment, Variation, check_suits, generators
 from .contents import Contents
 from .limits import check_cells
-from .store import Store
+from .store import Store, counts_fit_byte
 
 
-def plain_batch(data: Contents, rows: np.ndarray, size: int, steps: int, compact: bool, dtype: Any) -> Batch:
-    store, listed = data.store, rows.tolist()
-    lengths = _filled(store.lengths[rows], size)
-    _check_room(lengths, steps, store)
-    sparse = store.sparse if compact else None
-    inputs: Any
+@dataclass(frozen=True)
+class Form:
+    """What a batch is padded to, whether sparse counts come as a ``SpikeList``, and the type of its floats."""
+
+    size: int
+    steps: int
+    compact: bool
+    dtype: DTypeLike
+
+
+def plain_batch(data: Contents, rows: np.ndarray, form: Form) -> Batch:
+    store = data.store
+    lengths = _filled(store.lengths[rows], form.size)
+    _check_room(int(lengths.max()), form, store)
+    sparse = store.sparse if form.compact or not store.has_frames else None
     if sparse is not None:
-        inputs = _spike_list([sparse.positions(row) for row in listed], sparse, size, steps)
+        inputs = _from_spikes(map(sparse.positions, rows.tolist()), store, form)
     else:
-        inputs = np.zeros((steps, size, store.channels), np.uint8 if store.fits_byte else dtype)
-        for slot, row in enumerate(listed):
+        inputs = _no_frames(store, form)
+        for slot, row in enumerate(rows.tolist()):
             inputs[: lengths[slot], slot] = store.frames(row)
 
-    def per_step(array: np.ndarray, dtype: Any) -> np.ndarray:
-        out = np.zeros((steps, size, *array.shape[2:]), dtype)
-        out[: len(array), : len(rows)] = array[:steps].take(rows, 1)
+    def per_step(array: np.ndarray) -> np.ndarray:
+        out = np.zeros((form.steps, form.size, *array.shape[2:]), _narrowed(array, form))
+        out[: len(array), : len(rows)] = array[: form.steps].take(rows, 1)
         return out
 
-    if data.targets is not None and data.per_step:
-        targets: np.ndarray | None = per_step(data.targets, _target_dtype(data.targets, dtype))
-    else:
-        targets = _per_trial_targets(data, rows, size, dtype)
-    events = {name: _filled(at[rows], size) for name, at in data.events.items()}
-    mask = None if data.mask is None else per_step(data.mask, bool)
-    return Batch(inputs, targets, lengths, events, mask, data.per_step, _info(data, rows, size, dtype))
+    targets = per_step(data.targets) if data.targets is not None and data.per_step else _targets(data, rows, form)
+    events = {name: _filled(at[rows], form.size) for name, at in data.events.items()}
+    mask = None if data.mask is None else per_step(data.mask)
+    return Batch(inputs, targets, lengths, events, mask, data.per_step, _info(data, rows, form))
 
 
 def augmented_batch(
-    data: Contents,
-    rows: np.ndarray,
-    size: int,
-    steps: int,
-    compact: bool,
-    dtype: Any,
-    augment: Augment,
-    seed: Sequence[int],
-    indices: np.ndarray,
+    data: Contents, rows: np.ndarray, form: Form, augment: Augment, seed: Sequence[int], indices: np.ndarray
 ) -> Batch:
-    store = data.store
+    """``indices`` are the trials' places in their set, which with ``seed`` decide how each is varied."""
     check_suits(augment, data)
-    sparse = store.sparse if store.spikes else None
-    lengths = np.zeros(size, np.int32)
-    events = {name: np.zeros(size, np.int32) for name in data.events}
+    store = data.store
+    shape = (form.steps, form.size)
+    lengths = np.zeros(form.size, np.int32)
+    events = {name: np.zeros(form.size, np.int32) for name in data.events}
     stepwise = data.targets if data.per_step else None
     if stepwise is None:
-        targets = _per_trial_targets(data, rows, size, dtype)
+        targets = _targets(data, rows, form)
     else:
-        targets = np.zeros((steps, size, *stepwise.shape[2:]), _target_dtype(stepwise, dtype))
+        targets = np.zeros((*shape, *stepwise.shape[2:]), _narrowed(stepwise, form))
     # The silence that a shift puts in front has no per-step label.
     masked = data.mask is not None or (data.per_step and augment.shift > 0)
-    mask = np.zeros((steps, size), bool) if masked else None
-    frames = np.zeros((0 if store.spikes else size, steps, store.channels), dtype)
-    spikes = []
-
+    mask = np.zeros(shape, bool) if masked else None
     rng_of = generators(seed)
-    for slot, (index, row) in enumerate(zip(indices.tolist(), rows.tolist(), strict=True)):
-        old = {name: int(at[row]) for name, at in data.events.items()}
-        varied = Variation(augment, rng_of(index), data, row)
+
+    def vary(slot: int) -> Variation:
+        """Draw a trial's variation, and fill in all but its inputs."""
+        row = int(rows[slot])
+        varied = Variation(augment, rng_of(int(indices[slot])), data, row)
+        _check_room(varied.length, form, store)
         lengths[slot] = varied.length
-        if varied.length > steps:
-            break
-        for name, step in old.items():
-            events[name][slot] = varied.event(step)
-        if store.spikes:
-            spikes.append(varied.positions((sparse or store).positions(row)))
-        else:
-            varied.frames(store.frames(row), frames[slot, : varied.length])
+        for name, at in data.events.items():
+            events[name][slot] = varied.event(int(at[row]))
         shown = slice(varied.first, varied.length)
         if stepwise is not None and targets is not None:
             targets[shown, slot] = stepwise[varied.sources(), row]
         if mask is not None:
             mask[shown, slot] = True if data.mask is None else data.mask[varied.sources(), row]
-    _check_room(lengths, steps, store)
+        return varied
 
-    inputs: Any
-    if not store.spikes:
-        inputs = np.ascontiguousarray(frames.swapaxes(0, 1))
-    elif compact and sparse is not None:
-        inputs = _spike_list(spikes, sparse, size, steps)
+    if store.spikes:
+        source = store.sparse or store
+        spikes = (vary(slot).positions(source.positions(row)) for slot, row in enumerate(rows.tolist()))
+        inputs = _from_spikes(spikes, store, form)
     else:
-        inputs = np.zeros((steps, size, store.channels), np.uint8 if store.fits_byte else dtype)
+        inputs = _no_frames(store, form)
+        for slot, row in enumerate(rows.tolist()):
+            varied = vary(slot)
+            varied.frames(store.frames(row), inputs[: varied.length, slot])
+    return Batch(inputs, targets, lengths, events, mask, data.per_step, _info(data, rows, form))
+
+
+def _from_spikes(spikes: Iterable[np.ndarray], store: Store, form: Form) -> SpikeList | np.ndarray:
+    """Each trial's positions are used as soon as they come, while they are in the cache."""
+    if form.compact and store.sparse is not None:
+        listed = np.full((form.size, store.sparse.capacity), NO_SPIKE, np.int32)
         for slot, positions in enumerate(spikes):
-            counts = np.bincount(positions, minlength=int(lengths[slot]) * store.channels).reshape(-1, store.channels)
+            listed[slot, : len(positions)] = positions
+        return SpikeList(listed, form.steps, store.channels)
+    frames = _no_frames(store, form)
+    for slot, positions in enumerate(spikes):
+        if store.fits_byte and not counts_fit_byte(positions):
             # Squeezing time can merge steps into a count that a byte would wrap.
-            inputs[: lengths[slot], slot] = np.minimum(counts, 255) if store.fits_byte else counts
-    return Batch(inputs, targets, lengths, events, mask, data.per_step, _info(data, rows, size, dtype))
+            positions = np.concatenate([positions[:255], positions[255:][positions[255:] != positions[:-255]]])
+        places = (positions // store.channels).astype(np.intp)
+        places *= (form.size - 1) * store.channels
+        places += positions
+        np.add.at(frames.reshape(-1)[slot * store.channels :], places, frames.dtype.type(1))
+    return frames
 
 
-def _spike_list(spikes: Sequence[np.ndarray], store: Store, size: int, steps: int) -> SpikeList:
-    positions = np.empty((size, store.capacity), np.int32)
-    for slot, trial in enumerate(spikes):
-        positions[slot, : len(trial)] = trial
-        positions[slot, len(trial) :] = NO_SPIKE
-    positions[len(spikes) :] = NO_SPIKE
-    return SpikeList(positions, steps, store.channels)
+def _no_frames(store: Store, form: Form) -> np.ndarray:
+    return np.zeros((form.steps, form.size, store.channels), np.uint8 if store.fits_byte else form.dtype)
 
 
-def _per_trial_targets(data: Contents, rows: np.ndarray, size: int, dtype: Any) -> np.ndarray | None:
-    if data.targets is None:
-        return None
-    return _filled(data.targets[rows].astype(_target_dtype(data.targets, dtype)), size)
+def _targets(data: Contents, rows: np.ndarray, form: Form) -> np.ndarray | None:
+    return None if data.targets is None else _per_trial(data.targets, rows, form)
 
 
-def _info(data: Contents, rows: np.ndarray, size: int, dtype: Any) -> dict[str, np.ndarray | Tags]:
-    info: dict[str, np.ndarray | Tags] = {}
-    for name, column in data.info.items():
-        if name in data.wide_columns:
-            info[name] = Tags(_filled(Tags.of(column[rows]).codes, size))
-        else:
-            narrow = bool if column.dtype == bool else _target_dtype(column, dtype)
-            info[name] = _filled(column[rows].astype(narrow), size)
-    return info
+def _info(data: Contents, rows: np.ndarray, form: Form) -> dict[str, np.ndarray | Tags]:
+    return {
+        name: Tags(_filled(Tags.of(column[rows]).codes, form.size))
+        if name in data.wide_columns
+        else _per_trial(column, rows, form)
+        for name, column in data.info.items()
+    }
 
 
-def _target_dtype(targets: np.ndarray, dtype: Any) -> Any:
-    return dtype if targets.dtype.kind == "f" else np.int32
+def _per_trial(array: np.ndarray, rows: np.ndarray, form: Form) -> np.ndarray:
+    return _filled(array[rows].astype(_narrowed(array, form)), form.size)
+
+
+def _narrowed(array: np.ndarray, form: Form) -> DTypeLike:
+    return {"f": form.dtype, "b": np.bool_}.get(array.dtype.kind, np.int32)
 
 
 def _filled(array: np.ndarray, size: int) -> np.ndarray:
@@ -136,7 +142,7 @@ def _filled(array: np.ndarray, size: int) -> np.ndarray:
     return out
 
 
-def _check_room(lengths: np.ndarray, steps: int, store: Store) -> None:
-    check_cells(steps, store.channels)
-    if lengths.max() > steps:
-        raise ValueError(f"A batch of {steps} steps has no room for a trial of {lengths.max()}.")
+def _check_room(length: int, form: Form, store: Store) -> None:
+    check_cells(form.steps, store.channels)
+    if length > form.steps:
+        raise ValueError(f"A batch of {form.steps} steps has no room for a trial of {length}.")

@@ -536,7 +536,7 @@ class Trials:
         from . import batching  # Imports JAX, which converting and inspecting files can do without.
 
         indices = np.asarray(indices, np.intp)
-        common = (self._data, self._rows[indices], int(size), int(steps), compact, dtype)
+        common = (self._data, self._rows[indices], batching.Form(int(size), int(steps), compact, dtype))
         if augment is None or augment == Augment():
             return batching.plain_batch(*common)
         return batching.augmented_batch(*common, augment, seed, indices)

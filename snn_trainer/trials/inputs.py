@@ -123,7 +123,7 @@ def _three_axes(inputs: Any) -> np.ndarray:
     if array.ndim != 3:
         hint = ""
         if array.ndim == 2:
-            hint = " For (T, N) with one channel pass inputs[:, :, None]; for a recording of (T, F) use Trials.from_continuous."
+            hint = " For (T, N) with one channel pass inputs[:, :, None]; for (T, F) use Trials.from_continuous."
         elif array.ndim > 3:
             hint = " Images are (T, N, C, H, W); flatten anything else: inputs.reshape(T, N, -1)."
         raise InputError(f"inputs must be (T, N, F): steps, trials, channels. Their shape is {array.shape}.{hint}")

@@ -21,6 +21,7 @@ class Store(ABC):
     frame_dtype: np.dtype  # What ``frames`` comes as.
     spikes: bool  # Whether the values count spikes.
     fits_byte: bool  # Whether they are counts of at most 255.
+    has_frames = False  # Whether ``frames`` are at hand, and not made from positions.
 
     @abstractmethod
     def frames(self, row: int) -> np.ndarray:
@@ -94,6 +95,8 @@ class Packed(Store):
 
 class Frames(Packed):
     """``values`` is (sum of lengths, F); uint8 if the inputs are counts."""
+
+    has_frames = True
 
     def __init__(self, values: Any, lengths: np.ndarray, dtype: DTypeLike) -> None:
         self.values = values
