@@ -1,6 +1,9 @@
 """Tables, unit files and Kilosort folders: one small session, worked out by hand, in many spellings."""
 
+import bz2
+import gzip
 import io
+import re
 import shlex
 from pathlib import Path
 
@@ -11,6 +14,8 @@ import pytest
 from snn_trainer import InputError, Trials
 from snn_trainer.cli import main
 from snn_trainer.readers import convert
+
+pytestmark = pytest.mark.once
 
 SPIKES = "unit,time\n10,1.25\n2,1.0\n2,3.05\n10,3.3\n2,1.2999\n10,1.3\n2,5.1\n10,3.0\n2,3.06\n"
 TRIALS = "start_time,cue,side,outcome\n1.0,0.1,right,hit\n3.0,0.25,left,hit\n5.0,0.1,left,miss\n7.0,,left,hit\n"
@@ -41,6 +46,21 @@ def assert_is_the_session(trials):
     assert [name.lower() for name in trials.classes] == ["left", "right"]
 
 
+def like_r(text, separator):
+    """Quoted words, and a name before each row that the header has no cell for."""
+    rows = [
+        [f'"{x}"' if x.strip("_").replace("_", "").isalpha() else x or "NA" for x in row.split(",")]
+        for row in text.split()
+    ]
+    return "".join(separator.join([f'"{i}"', *row] if i else row) + "\n" for i, row in enumerate(rows))
+
+
+def with_notes(text, separator, notes, name="notes"):
+    header, *rows = text.replace(",", separator).splitlines()
+    rows = [f"{row}{separator}{notes[i % len(notes)]}" for i, row in enumerate(rows)]
+    return "\n".join([header + separator + name, *rows, ""])
+
+
 SPELLINGS = {
     "plain": lambda text: text,
     "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
@@ -52,6 +72,16 @@ SPELLINGS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
     "Windows-1252": lambda text: f"Données\n{text}".encode("cp1252"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "UTF-32": lambda text: text.encode("utf-32"),
+    "a byte that Windows-1252 lacks": lambda text: b"Donn\xe9es \x81\n" + text.encode(),
+    "R's write.table": lambda text: like_r(text, " "),
+    "R's write.table with commas": lambda text: like_r(text, ","),
+    "R's write.table without quotes": lambda text: like_r(text, "\t").replace('"', ""),
+    "ditto marks": lambda text: with_notes(text, "\t", ["tired", '"', "", '"']),
+    "a quote that is never closed": lambda text: with_notes(text, ",", ['"big', "", '5" screen']),
+    "ditto marks side by side": lambda text: with_notes(text, "\t", ["a\tb", '"\t"', "c\td"], "who\tnotes"),
+    "notes of several lines": lambda text: with_notes(text, ",", ['"one\ntwo, three"', '"\n""so"""', '","']),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "title": lambda text: f"Mouse 12, day 3; side, time, cue\n\n{text}",
     "wordy title": lambda text: f"unit id and spike time or side cue outcome\n{text}",
@@ -69,8 +99,124 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_spellings_of_a_table_give_the_same_trials(spelling):
+def test_spellings_of_a_table_give_the_same_trials(spelling, capsys):
     assert_is_the_session(converted(SPELLINGS[spelling](SPIKES), SPELLINGS[spelling](TRIALS)))
+    assert re.search("(?s)kept 2 of 4.*kept 7 of 9", capsys.readouterr().out)
+
+
+def test_packed_tables():
+    Path("spikes.csv.gz").write_bytes(gzip.compress(SPIKES.encode()))
+    Path("trials.tsv.bz2").write_bytes(bz2.compress(TRIALS.replace(",", "\t").encode("utf-16")))
+    frame(TRIALS).to_csv("trials.csv.zip")
+    for trials in ("trials.tsv.bz2", "trials.csv.zip"):
+        assert_is_the_session(convert("spikes.csv.gz", trials, **OPTIONS))
+    Path("spikes.csv.gz").write_bytes(gzip.compress(SPIKES.encode())[:-12])
+    with pytest.raises(InputError, match="unpacked"):
+        convert("spikes.csv.gz", "trials.csv", **OPTIONS)
+
+
+WIDE = pd.DataFrame({unit: pd.Series(sorted(times)) for unit, times in TRAINS.items()})
+LINES_OF_UNITS = {
+    "named columns": WIDE.add_prefix("unit").to_csv(index=False),
+    "unsorted columns": pd.DataFrame({f"Neuron {u}": pd.Series(x) for u, x in TRAINS.items()}).to_csv(index=False),
+    "numbered columns and an index": WIDE.to_csv(),
+    "numbered columns": WIDE.to_csv(index=False, sep=";", decimal=","),
+    "bare columns, filled with zeros": WIDE.to_csv(index=False, header=False, na_rep="0", sep="\t"),
+    "columns under a title": "Mouse 12\n" + WIDE.add_prefix("sig00").to_csv(index=False, na_rep="NaN"),
+    "rows from pandas": WIDE.add_prefix("u").T.to_csv(),
+    "bare rows": "".join(" ".join(map(str, sorted(x))) + "\n" for x in TRAINS.values()),
+    "named rows": "".join(f"unit{u},{','.join(map(str, x))}\n" for u, x in TRAINS.items()),
+    "numbered rows": "unit,times\n" + "".join(f"{u},{','.join(map(str, sorted(x)))}\n" for u, x in TRAINS.items()),
+    "lists in a cell": pd.DataFrame({"unit": list(TRAINS), "spike_times": TRAINS.values()}).to_csv(index=False),
+}
+
+
+@pytest.mark.parametrize("layout", LINES_OF_UNITS)
+def test_a_column_or_a_row_of_times_for_each_unit(layout):
+    assert_is_the_session(converted(LINES_OF_UNITS[layout]))
+
+
+def test_lines_of_units_in_memory_and_where_the_values_do_not_tell():
+    for spikes in (WIDE, {f"unit{u}": x for u, x in TRAINS.items()}, {"unit": [2, 10], "times": [*TRAINS.values()]}):
+        assert_is_the_session(convert(spikes, "trials.csv", **OPTIONS))
+    unsorted = "".join(",".join(map(str, times)) + "\n" for times in TRAINS.values())
+    with pytest.raises(InputError, match="--units-in columns or rows"):
+        converted(unsorted)
+    assert_is_the_session(converted(unsorted, units_in="rows"))
+
+
+def test_trials_and_units_keep_their_columns(capsys):
+    spikes = frame(SPIKES).assign(area=lambda x: np.where(x["unit"] == 2, "ALM", "M1"), amplitude=range(9))
+    table = frame(TRIALS).assign(gain=["1,234", "", "", ""]).set_axis([7, 8, 9, 12])
+    converted(spikes.to_csv(), table.to_csv(), out="x.npz")
+    trials = Trials.load("x.npz")
+    assert {name: x.tolist() for name, x in trials.channel_info.items()} == {"id": [2, 10], "area": ["ALM", "M1"]}
+    assert {name: x.tolist() for name, x in trials.info.items()} == {
+        "start_time": [1, 3], "cue": [0.1, 0.25], "side": ["right", "left"], "outcome": ["hit", "hit"],
+        "gain": ["1,234", ""], "id": [7, 8],
+    }  # fmt: skip
+    assert converted(keep="outcome=miss").info["id"].tolist() == [2]
+    assert converted(spikes.to_csv(), pool=2).channel_info["area"].tolist() == ["ALM+M1"]
+    assert main(["inspect", "x.npz"]) == 0
+    assert re.search(r"(?s)side: left, right.*id: 7, 8.*area: ALM, M1", capsys.readouterr().out)
+
+
+def test_text_stays_text(capsys):
+    def labelled(first, second, **options):
+        return converted(trials=TRIALS.replace("right", first).replace("left", second), **options)
+
+    for names in [
+        ("01", "1"),
+        ("null", "stim"),
+        ("ba", "na"),
+        ("9", "010"),
+        ("90071992547409920", "90071992547409921"),
+    ]:
+        trials = labelled(*names)
+        assert (trials.classes, trials.targets.tolist(), trials.info["side"].tolist()) == (names, [0, 1], [*names])
+    assert "--keep 'side!=null'" in capsys.readouterr().out
+    assert labelled("null", "stim", keep="side!=null").classes == ("stim",)
+    assert labelled("01", "1", keep="side=01").classes == ("01",)
+    assert labelled("1", "1.0").classes == ("1",)
+    assert labelled("NA", "DA").classes == ("DA",)
+    assert "(NA: 1; if that is a label, list --classes)" in capsys.readouterr().out
+    assert labelled("NA", "DA", classes=["DA", "NA"]).targets.tolist() == [1, 0]
+    assert_is_the_session(converted(SPIKES.replace("10,", "1,").replace("\n2,", "\n01,")))
+
+
+def test_a_mistyped_stop_time_is_named(capsys):
+    table = pd.DataFrame({"start_time": [1, 2, 3, 4, 5], "stop_time": [1.5, 2.5, 35000, 4.5, 5.5]})
+    with pytest.raises(InputError, match=r"trial 2 \(trials.csv, line 4\) runs from 3 to 35,000 s") as error:
+        converted(trials=table.to_csv(), onset=None, stop=None, label=None, keep=())
+    advice = re.search("--keep '(.*)'", str(error.value))[1]
+    assert convert("spikes.csv", table, dt=100, keep=advice).lengths.tolist() == [5] * 4
+    convert("spikes.csv", table.replace(35000, 35), dt=100)
+    assert "note: trial 2 (trials, row 2) runs from 3 to 35 s" in capsys.readouterr().out
+
+
+def test_alf_folders():
+    spikes = frame(SPIKES)
+    arrays = {
+        "spikes.times": spikes["time"], "spikes.clusters": spikes["unit"], "spikes.amps": np.full(9, 1.1),
+        "clusters.acronym": np.array(list("abcdefghijk")), "_ibl_trials.cue": [0.1, 0.25],
+        "_ibl_trials.intervals": [[1.0, 2.0], [3.0, 4.0]], "_ibl_trials.side": np.array(["right", "left"]),
+    }  # fmt: skip
+    for name, values in arrays.items():
+        np.save(f"{name}.npy", values)
+    assert_is_the_session(convert(".", "trials.csv", **OPTIONS))
+    trials = convert(".", ".", **OPTIONS | {"keep": ()})
+    assert_is_the_session(trials)
+    assert trials.channel_info["area"].tolist() == ["c", "k"]
+    with pytest.raises(InputError, match="Give its folder"):
+        convert(sorted(Path().glob("spikes.*.npy")), "trials.csv", **OPTIONS)
+
+
+@pytest.mark.parametrize("other", [np.arange(50) % 7, np.random.default_rng(0).uniform(1, 4, 50)])
+def test_files_of_other_data_are_not_taken_for_units(other):
+    np.save("times.npy", np.linspace(1, 4, 50))
+    np.save("other.npy", other)
+    with pytest.raises(InputError, match="other.npy do not look like one unit's spike times"):
+        convert(".", "trials.csv", **OPTIONS)
 
 
 def test_a_spike_table_needs_no_header_where_its_values_tell():
@@ -113,6 +259,10 @@ def test_kilosort_folders(capsys):
     assert_is_the_session(convert(".", "trials.csv", keep_units="group=good|mua", **OPTIONS))
     assert convert(".", "trials.csv", **OPTIONS).channels == 3
     assert "1 of the units are labelled noise" in capsys.readouterr().out
+    Path("cluster_group.tsv").write_text("cluster_id\tgroup\n2\tgood\n7\tnoise\n")
+    trials = convert(".", "trials.csv", keep_units="group!=noise", **OPTIONS)
+    assert_is_the_session(trials)
+    assert trials.channel_info["group"].tolist() == ["good", "unsorted"]
 
 
 def test_the_command_reports_what_it_dropped_and_why(capsys):
@@ -209,6 +359,26 @@ def test_refusals_name_the_cause_and_write_nothing(arguments, message):
     with pytest.raises(InputError, match=message):
         converted(**arguments, out="x.npz")
     assert sorted(path.name for path in Path().iterdir()) == ["spikes.csv", "trials.csv"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "advice"),
+    [
+        ({"spikes": scaled(SPIKES, 1e3).replace("time", "time_ms"), "trials": scaled(TRIALS, 1e3)}, "--time-unit ms"),
+        ({"spikes": SPIKES.replace("unit,", "nid,")}, "--unit-column"),
+        ({"spikes": frame(SPIKES).assign(time=lambda x: x["time"] * 1e4).astype(int).to_csv(index=False, header=False),
+          "spike_time_unit": "10kHz"}, "--unit-column 1 --time-column 2"),
+        ({"spikes": frame(SPIKES.replace("1.2999", "1.29")).to_csv(decimal=",", float_format="%.3f")}, "--decimal ,"),
+        ({"trials": TRIALS.replace("5.0,0.1,left,miss", "5.0,0.1,Left,hit")}, "--classes"),
+    ],
+)  # fmt: skip
+def test_the_advice_in_a_refusal_can_be_followed(broken, advice):
+    with pytest.raises(InputError, match=advice):
+        converted(**broken)
+    words = shlex.split({"--unit-column": "--unit-column nid", "--classes": "--classes left,right"}.get(advice, advice))
+    options = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    options |= {"classes": options["classes"].split(",")} if "classes" in options else {}
+    assert_is_the_session(converted(**broken, **options)[:2])
 
 
 def test_pickles_and_broken_workbooks_are_refused():

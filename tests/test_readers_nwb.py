@@ -12,6 +12,8 @@ from snn_trainer import InputError, Trials
 from snn_trainer.cli import main
 from snn_trainer.readers import convert
 
+pytestmark = pytest.mark.once
+
 LICK = (
     "--dt 10 --label type --start start_time+5.5s --onset start_time+cue_start_time --stop onset+500ms "
     "--keep response=correct --keep is_good=1 --keep 'cue_start_time<9'"
@@ -24,9 +26,19 @@ def session(tmp_path_factory):
     rng = np.random.default_rng(0)
     nwb = pynwb.NWBFile("made up", "test", datetime(2020, 1, 1, tzinfo=UTC))
     nwb.add_unit_column("quality", "")
+    shank = nwb.create_electrode_group("shank", "", "cortex", nwb.create_device("probe"))
+    for area in ("M1", "PMd"):
+        nwb.add_electrode(group=shank, location=area)
+    at = np.delete(np.arange(1000), range(200, 250)) / 100  # Nothing was measured from 2 to 2.5 s.
+    hand = np.column_stack([at * 1000, np.where(at == 4, np.nan, -at * 1000)])
+    behavior = nwb.create_processing_module("behavior", "")
+    behavior.add(pynwb.TimeSeries(name="hand", data=hand, timestamps=at, unit="m", conversion=0.001, offset=1.0))
+    pupil = pynwb.TimeSeries(name="size", data=np.arange(40) / 4 + 0.5, rate=4.0, starting_time=0.5, unit="mm")
+    behavior.add(pynwb.behavior.PupilTracking(pupil))
     for unit, count, quality in [(30, 200, "good"), (4, 0, "good"), (12, 90, "poor"), (7, 150, "good")]:
         observed = [[0.0, 4.0 if unit == 7 else 10.0]]
-        nwb.add_unit(id=unit, spike_times=rng.uniform(0, 10, count), quality=quality, obs_intervals=observed)
+        times = rng.uniform(0, 10, count)
+        nwb.add_unit(id=unit, spike_times=times, quality=quality, obs_intervals=observed, electrodes=[unit % 2])
     nwb.add_trial_column("side", "")
     nwb.add_trial_column("rewarded", "")
     nwb.add_trial_column("licks", "", index=True)
@@ -60,12 +72,81 @@ def test_columns_of_trials_and_units(session, capsys):
     np.testing.assert_array_equal(trials.inputs, by_pynwb(session, "trials", 50)[:, [0, 1, 3, 4, 5]][..., [0, 1, 3]])
     assert (trials.targets.tolist(), trials.classes) == ([0, 1, 1, 0, 1], ("x", "y"))
     assert "units 7 were not recorded" in capsys.readouterr().out
+    assert (trials.info["id"].tolist(), trials.info["side"].tolist()) == ([0, 1, 3, 4, 5], list("abbab"))
+    assert (trials.channel_info["id"].tolist(), trials.channel_info["area"].tolist()) == (
+        [4, 7, 30],
+        ["M1", "PMd", "M1"],
+    )
+
+
+def test_a_time_series_is_averaged_in_bins_and_its_gaps_are_not_scored(session):
+    whole = convert(session, dt=50, targets="hand", continuous=True)
+    assert (whole.continuous, whole.steps) == (True, 200)
+    assert np.flatnonzero(~whole.mask).tolist() == [*range(40, 50), 80]
+    mean = np.arange(200) * 0.05 + 0.02
+    np.testing.assert_allclose(whole.targets[whole.mask], np.c_[1 + mean, 1 - mean][whole.mask[:, 0]], atol=1e-5)
+    trials = convert(session, dt=50, targets="behavior/hand")
+    steps = np.arange(40)[:, None] + 30 * np.arange(6)
+    for name in ("inputs", "targets", "mask"):
+        np.testing.assert_allclose(getattr(trials, name), getattr(whole, name)[steps, 0], atol=1e-5)
+
+
+def test_a_slower_series_is_interpolated_and_never_extended(session):
+    trials = convert(session, dt=50, targets="PupilTracking")
+    middles = np.arange(40)[:, None] * 0.05 + 0.025 + 1.5 * np.arange(6)
+    np.testing.assert_array_equal(trials.mask, middles > 0.5)
+    np.testing.assert_allclose(trials.targets[trials.mask][:, 0], middles[trials.mask], rtol=1e-6)
+
+
+def test_invalid_times_are_left_out_unless_asked_for(session, tmp_path, capsys):
+    path = shutil.copy(session, tmp_path / "x.nwb")
+    with pynwb.NWBHDF5IO(path, "a") as io:
+        nwb = io.read()
+        nwb.add_invalid_time_interval(5.0, 5.5)
+        io.write(nwb)
+    assert convert(path, dt=50).info["id"].tolist() == [0, 1, 2, 4, 5]
+    assert "1 that overlap the file's invalid_times (--keep-invalid" in capsys.readouterr().out
+    assert len(convert(path, dt=50, keep_invalid=True)) == 6
+    assert np.flatnonzero(~convert(path, dt=50, targets="hand", continuous=True).mask)[11:].tolist() == [
+        *range(100, 110)
+    ]
+
+
+def test_region_references_and_columns_that_are_only_named_like_an_index(session, tmp_path):
+    path = shutil.copy(session, tmp_path / "x.nwb")
+    with h5py.File(path, "r+") as file:
+        for name in ("units/spike_times", "units/electrodes"):
+            ends = file.pop(f"{name}_index")[:].tolist()
+            regions = [file[name].regionref[a:b] for a, b in zip([0, *ends], ends, strict=False)]
+            file[f"{name}_index"] = np.array(regions, h5py.regionref_dtype)
+        for name, values in {"block": np.arange(6) + 101, "block_index": np.arange(6)}.items():
+            file[f"intervals/trials/{name}"] = values
+            file[f"intervals/trials/{name}"].attrs["neurodata_type"] = "VectorData"
+    trials = convert(path, dt=50)
+    np.testing.assert_array_equal(trials.inputs, by_pynwb(session, "trials", 50))
+    assert (trials.info["block"][1], trials.info["block_index"][1], trials.channel_info["area"][1]) == (102, 1, "PMd")
+
+
+def test_what_is_not_one_nwb_file_gets_advice_that_fits(session, tmp_path):
+    (tmp_path / "z.nwb").mkdir()
+    (tmp_path / "z.nwb" / ".zgroup").write_text("{}")
+    for source, message in [
+        ([session, session], "one at a time"),
+        ([session, "trials.csv"], "after --trials"),
+        (session.parent, "one of the sessions in it: .*session.nwb"),
+        (tmp_path / "z.nwb", "Zarr"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            convert(source, dt=50)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"trials": "stimuli"}, "one of: flashes, trials"),
+        ({"targets": "eye"}, r"one of: .*behavior/hand \(950, 2\)"),
+        ({"targets": "hand", "label": "side"}, "--label does not apply"),
+        ({"inputs": "units"}, "--inputs does not apply"),
         ({"label": "choice"}, "side"),
         ({"label": "licks"}, "a list for each row"),
         ({"unit_column": "id"}, "does not apply"),

@@ -18,6 +18,8 @@ from snn_trainer import InputError, Trials
 from snn_trainer.cli import main
 from snn_trainer.readers import downloads, fetch, heidelberg, read_heidelberg
 
+pytestmark = pytest.mark.once
+
 
 def write_like_shd(path, recordings=12, seed=0, scale=1):
     """Each of two classes fires in its own half of the channels."""
@@ -48,6 +50,7 @@ def test_heidelberg_files_are_binned_and_pooled_exactly(tmp_path, monkeypatch, o
     np.testing.assert_array_equal(trials.inputs, expected)
     assert trials.lengths.tolist() == [max(at.max() + 1, 100) for at in steps]
     assert (trials.targets.tolist(), trials.classes) == ([0, 1] * 6, ("zero", "eins"))
+    assert trials.info["speaker"].tolist() == [0, 1, 2] * 4
 
 
 def test_the_command_takes_heidelberg_files(tmp_path, capsys):

@@ -7,6 +7,8 @@ import pytest
 
 from snn_trainer import InputError, tasks
 
+pytestmark = pytest.mark.once
+
 GENERATORS = [tasks.cued_report, tasks.evidence_accumulation, tasks.delayed_match_to_sample]
 
 
@@ -44,6 +46,8 @@ def test_the_side_with_more_spikes_is_the_answer_and_rates_are_in_hertz(dt):
     np.testing.assert_array_equal(counts(trials, trials.onsets, trials.lengths)[:, 2], recall)
     assert not counts(trials, trials.events["delay"], trials.onsets)[:, :3].any()
     delays = (trials.onsets - trials.events["delay"]) * dt
+    np.testing.assert_array_equal(trials.info["delay_ms"], delays)
+    assert np.corrcoef(trials.info["evidence"], right - left)[0, 1] > 0.97
     assert 500 <= delays.min() < 600 < 1400 < delays.max() <= 1500
     assert set((trials.lengths - trials.onsets) * dt) == {150}
 
@@ -53,6 +57,7 @@ def test_half_of_the_tests_match_their_sample():
     sample = counts(trials, trials.events["sample"], trials.events["delay"]).argmax(1)
     test = counts(trials, trials.events["test"], trials.onsets).argmax(1)
     np.testing.assert_array_equal(sample == test, trials.targets)
+    np.testing.assert_array_equal([trials.info["sample"], trials.info["test"]], [sample, test])
     assert trials.targets.mean() == pytest.approx(0.5, abs=0.08)
     assert set(counts(trials, trials.onsets, trials.lengths).argmax(1)) == {5}
 
@@ -88,11 +93,17 @@ def test_neurogym_trials_are_those_that_its_environment_draws(neurogym):
     assert trials.dt == 20
     assert len(set(trials.onsets)) > 2
     for i, length in enumerate(trials.lengths):
-        env.new_trial()
+        assert env.new_trial()["coh"] == trials.info["coh"][i]
         np.testing.assert_array_equal(trials.inputs[:length, i], env.ob)
         np.testing.assert_array_equal(trials.targets[:length, i], env.gt)
         assert {name: at[i] for name, at in trials.events.items()} == env.start_ind | {"onset": np.argmax(env.gt > 0)}
     np.testing.assert_array_equal(tasks.from_neurogym(env, 6, seed=3).inputs, trials.inputs)
+
+
+def test_as_many_neurogym_trials_as_steps():
+    square, larger = (tasks.from_neurogym("PerceptualDecisionMaking-v0", n) for n in (22, 23))
+    assert (square.steps, square.per_step) == (22, True)
+    np.testing.assert_array_equal(square.targets, larger[:22].targets)
 
 
 def test_a_period_that_some_trials_lack_is_no_event():

@@ -1,4 +1,4 @@
-"""Bin spike times into a trials file."""
+"""Turn spike times or binned recordings into a trials file."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -13,8 +13,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "spikes", nargs="+", metavar="SPIKES",
-        help="an NWB file, a table of unit and time (CSV, TSV, text, xlsx), a Kilosort/Phy folder, files or a folder "
-        "of files with one unit's times each, or an SHD or SSC file",
+        help="an NWB or .mat file, a table of spike times (CSV, TSV, text, xlsx), a Kilosort/Phy or ALF folder, files "
+        "or a folder of files with one unit's times each, or an SHD or SSC file",
     )  # fmt: skip
     add("--trials", metavar="FILE_OR_TABLE", help="the table of trials, or its name in the NWB file (default: trials)")
     add("--out", required=True, metavar="TRIALS", help="the file to write: .npz, or .h5 for large sets")
@@ -26,9 +26,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--stop", metavar="EXPR", help="when it ends (default: stop_time)")
     add("--event", action="append", default=[], metavar="NAME=EXPR", help="a further event for windows; repeatable")
     add("--keep", action="append", default=[], metavar="CONDITION", help="keep only trials that meet it; repeatable")
+    add("--keep-invalid", action="store_true", help="use the times that an NWB file lists as invalid")
+    add("--continuous", action="store_true", help="ignore the file's trials, and make one unbroken recording")
 
     add = parser.add_argument_group("targets").add_argument
     add("--label", metavar="COLUMN", help="the column of targets; leave it out for trials to predict")
+    add("--targets", metavar="NAME", help="an NWB time series, or .mat variables such as 'vel(1:2,:)' or vx,vy")
     add("--classes", metavar="A,B,...", help="the classes in order, so that sessions agree (default: sorted)")
     add("--regression", action="store_true", help="take whole-number labels as values, not classes")
 
@@ -36,11 +39,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--keep-unit", action="append", default=[], metavar="CONDITION", help="keep only such units; repeatable")
     add("--pool", type=int, default=1, metavar="N", help="add up each N neighbouring channels")
 
+    add = parser.add_argument_group("MATLAB files").add_argument
+    add("--inputs", metavar="NAME", help="the variable of binned activity or spike times, such as data.spikes")
+    add("--axes", metavar="trial,time,channel", help="the order of its axes, where shapes do not show it")
+    add("--target-times", metavar="NAME|RATE", help="the times of the targets' samples, or their rate, such as 100Hz")
+
     add = parser.add_argument_group("reading the files").add_argument
     add("--time-unit", metavar="s|ms|us|15kHz", help="the unit of times in the files (default: s)")
     add("--spike-time-unit", metavar="UNIT", help="the spikes' unit, if it is not the trials'")
     add("--unit-column", metavar="COLUMN", help="the spike table's column of units, if its name is unusual")
     add("--time-column", metavar="COLUMN", help="likewise its column of times")
+    add("--units-in", choices=("columns", "rows"), help="each unit has a column, or a row, of spike times")
     add("--decimal", metavar="MARK", help="the decimal mark, . or , for a table that does not show it")
 
 
@@ -66,6 +75,13 @@ def run(args: Namespace) -> None:
         keep_units=args.keep_unit,
         classes=None if args.classes is None else [name.strip() for name in args.classes.split(",")],
         regression=args.regression,
+        keep_invalid=args.keep_invalid,
+        inputs=args.inputs,
+        targets=args.targets,
+        target_times=args.target_times,
+        continuous=args.continuous,
+        axes=args.axes,
+        units_in=args.units_in,
         time_unit=args.time_unit,
         spike_time_unit=args.spike_time_unit,
         unit_column=args.unit_column,

@@ -57,6 +57,14 @@ def fetch(name: str, root: PathLike | None = None) -> Path:
     Args:
         name: "alm", "ecg", "fsdd", "shd" or "yinyang". data/README.md gives their sources and licences.
         root: where the folder goes. By default ``data/`` in a clone of snn_trainer, else the user's cache.
+
+    Example:
+        >>> def training_points():  # Needs the network on its first call.
+        ...     import numpy as np
+        ...     return np.load(fetch("yinyang") / "train_samples.npy")
+        >>> fetch("mnist")
+        Traceback (most recent call last):
+        snn_trainer.errors.InputError: name must be one of 'alm', 'ecg', 'fsdd', 'shd', 'yinyang', not 'mnist'.
     """
     one_of("name", name, sorted(_CHECKSUMS))
     pooch = require("pooch", "download")

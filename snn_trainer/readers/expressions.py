@@ -4,7 +4,6 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -22,14 +21,18 @@ _YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 def names_in(expression: str) -> list[str]:
     """What may be column names in a sum or a condition."""
     condition = _CONDITION.fullmatch(expression)
-    return [condition[1]] if condition else [expression, *(x.partition(":")[0] for x in re.split("[+-]", expression))]
+    terms = [term.strip() if "(:" in term else term.partition(":")[0].strip() for term in re.split("[+-]", expression)]
+    return [condition[1]] if condition else [expression, *terms]
 
 
 class Times:
     """Sums such as ``start_time+cue_start_time`` or ``onset-200ms``, worked out in seconds for a table's rows."""
 
     def __init__(self, table: Table, named: Mapping[str, str], time_unit: str | None, rows: np.ndarray) -> None:
-        self.table, self.named, self.time_unit, self.rows = table, named, time_unit, rows
+        self.table = table
+        self.named = named
+        self.time_unit = time_unit
+        self.rows = rows
 
     def of(self, name: str, within: tuple[str, ...] = ()) -> np.ndarray:
         """The value of the sum called ``name``; ``within`` are the sums that are waiting for it."""
@@ -50,7 +53,7 @@ class Times:
     def _is_one_term(self, text: str) -> bool:
         return bool(_DURATION.fullmatch(text)) or text.casefold() in map(str.casefold, self.table.columns)
 
-    def _term(self, text: str, within: tuple[str, ...]) -> Any:
+    def _term(self, text: str, within: tuple[str, ...]) -> np.ndarray | float:
         duration = _DURATION.fullmatch(text)
         if duration and (duration[2] or text not in self.table.columns):
             if duration[2] is None and float(duration[1]) != 0:
@@ -91,10 +94,12 @@ def satisfies(table: Table, condition: str) -> np.ndarray:
         if limit is None or np.isnan(limit):
             raise InputError(f"{condition!r} must compare with a plain number, in the column's own unit.")
         return _ORDERINGS[sign](widened(table.numbers(name)), limit)
-    values, equal = table.values(name), np.zeros(table.rows, bool)
+    options = [option.strip().strip("\"'") for option in text.split("|")]
+    values = table.values(name, () if sign == "!=" else options)
+    equal = np.zeros(table.rows, bool)
     is_text = values.dtype.kind == "U"
     present = values != "" if is_text else ~np.isnan(values)
-    for option in (x.strip().strip("\"'") for x in text.split("|")):
+    for option in options:
         found = _equal_text(values, option) if is_text else _equal_number(widened(values), option)
         if found is None or (is_text and sign != "!=" and "|" not in text and not found.any()):
             held = shortlist(np.unique(values[present]).tolist())
@@ -108,7 +113,7 @@ def failing(table: Table, condition: str, rows: np.ndarray) -> str:
     values = table.values(names_in(condition)[0])[rows]
     if values.dtype.kind != "U":
         empty = np.count_nonzero(np.isnan(values))
-        return f"that fail {condition}" + f" (empty in {empty})" * bool(empty)
+        return f"that fail {condition}" + (f" (empty in {empty})" if empty else "")
     words = (f"{word or 'empty'}: {count}" for word, count in Counter(values.tolist()).most_common())
     return f"that fail {condition} ({shortlist(words, 6)})"
 
@@ -123,6 +128,7 @@ def _equal_number(values: np.ndarray, option: str) -> np.ndarray | None:
 
 
 def _equal_text(values: np.ndarray, option: str) -> np.ndarray:
-    number = _as_number(option)
+    # Where the column spells it so, 01 is not 1.
+    number = None if option.isdigit() and option in values else _as_number(option)
     same = [x for x in set(values.tolist()) if fold(x) == fold(option) or _as_number(x) == number is not None]
     return np.isin(values, same)

@@ -11,6 +11,7 @@ from ..trials import Trials
 from ..trials.binning import Bins, bin_width, through_last_spike
 from ..trials.clocks import likely_unit
 from ..trials.contents import around
+from ..trials.core import from_contents
 from ..trials.hdf5 import whole
 from ..trials.limits import MAX_BINS, check_size
 from ..trials.storage import PathLike, is_hdf5
@@ -29,12 +30,28 @@ def read_heidelberg(
     """Bin an SHD or SSC file. Each trial ends with the bin of its last spike.
 
     Args:
+        path: the HDF5 file, with ``spikes/times`` in seconds, ``spikes/units`` and ``labels``.
         dt: milliseconds in a step.
         pool: add up this many neighbouring channels: 5 turns the 700 into 140.
         min_steps: lengthen shorter trials to this with silence.
         out: also save the trials here. A ``.h5`` file is written and then read in part, so it may exceed memory.
+
+    Returns:
+        Trials of (T, N, 700 / pool) counts and (N,) classes. ``info`` has each recording's ``id`` and ``speaker``.
+
+    Example:
+        >>> import h5py, numpy as np, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     with h5py.File(f"{folder}/shd.h5", "w") as file:  # One recording of two spikes.
+        ...         file["labels"] = [7]
+        ...         for name, row in {"times": np.array([0.001, 0.018]), "units": np.array([3, 699])}.items():
+        ...             file.create_dataset(f"spikes/{name}", (1,), h5py.vlen_dtype(row.dtype))[0] = row
+        ...     read_heidelberg(f"{folder}/shd.h5", dt=4, pool=5)
+        Trials(1 trial, 5 steps of 4 ms, 140 channels, integer targets)
     """
-    dt, pool, min_steps = bin_width(dt), whole_number("pool", pool), whole_number("min_steps", min_steps)
+    dt = bin_width(dt)
+    pool = whole_number("pool", pool)
+    min_steps = whole_number("min_steps", min_steps)
     if pool > _CHANNELS or min_steps > MAX_BINS:
         raise InputError(f"pool is at most {_CHANNELS}, and min_steps at most {MAX_BINS:,}.")
     if out is not None and Path(out).resolve() == Path(path).resolve():
@@ -52,10 +69,14 @@ def read_heidelberg(
         if labels.ndim != 1 or len(labels) == 0:
             raise InputError("it holds no list of recordings.")
         classes = list(as_cells(whole(file["extra/keys"]))) if "extra/keys" in file else None
+        info = {"id": np.arange(len(labels))}
+        if "extra/speaker" in file and file["extra/speaker"].shape == labels.shape:
+            info["speaker"] = as_cells(whole(file["extra/speaker"]))
 
         def as_trials(store: Events, first: int) -> Trials:
-            targets = labels[first : first + len(store.lengths)]
-            return Trials._of(around(store, int(store.lengths.max()), dt=dt, targets=targets, classes=classes))
+            rows = slice(first, first + len(store.lengths))
+            known = {"targets": labels[rows], "info": {name: column[rows] for name, column in info.items()}}
+            return from_contents(around(store, int(store.lengths.max()), dt=dt, classes=classes, **known))
 
         parts = _parts(file, dt, pool, min_steps)
         if out is not None and streamed:
@@ -81,7 +102,8 @@ def _parts(file: Any, dt: float, pool: int, min_steps: int) -> Iterator[Events]:
                 raise InputError(
                     f"recording {trial} needs a time from 0 on and a unit below {_CHANNELS} for each spike."
                 )
-        start, last = np.zeros(len(times)), np.array([at.max(initial=0) for at in times])
+        start = np.zeros(len(times))
+        last = np.array([at.max(initial=0) for at in times])
         if last.max() > _LONGEST:
             unit_of_time = likely_unit(min(last.max(), 1e9))
             raise InputError(f"times should be seconds but reach {last.max():g}; they look to be in {unit_of_time}.")
@@ -94,7 +116,8 @@ def _joined(parts: Iterator[Events], trials: int) -> Events:
     kept: list[Events] = []
     for part in parts:
         kept.append(part)
-        spikes, read = (sum(len(getattr(x, name)) for x in kept) for name in ("values", "lengths"))
+        spikes = sum(len(x.values) for x in kept)
+        read = sum(len(x.lengths) for x in kept)
         check_size("All spikes", (spikes * trials // read,), np.int32, "Give out= a .h5 file, which is read in part.")
     positions = [part.positions(row) for part in kept for row in range(len(part.lengths))]
     return Events.of(positions, np.concatenate([part.lengths for part in kept]), kept[0].channels)

@@ -6,8 +6,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "nat"}
-_MISSING_NUMBER = {"none", "-", "--", "–", "—", ".", "?"}  # Among words, these may be labels.
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "nat", "<missing>", "<undefined>"}
+_MISSING_NUMBER = {"none", "-", "--", "–", "—", ".", "?"}
+# Among words, only what R, pandas, MATLAB and spreadsheets write for a gap is one: "null" and "na" may be labels.
+MISSING_WORDS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "<NA>", "NaT", "<missing>", "<undefined>"}
+_CODE = re.compile(r"0\d+|\d{16,}")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GROUPING = "[ '’]"
 _DOUBTFUL = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
@@ -25,6 +28,11 @@ _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 def is_missing(text: str) -> bool:
     return text.lower() in _MISSING
+
+
+def is_code(text: str) -> bool:
+    """Whether digits would lose something as a number: leading zeros, or more of them than a float holds."""
+    return bool(_CODE.fullmatch(_plain(text)))
 
 
 def is_number(text: str) -> bool:

@@ -1,52 +1,90 @@
 """Cutting a session's spikes into trials, with an account of what is left out."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from ..trials import Trials
 from ..trials.binning import Bins
 from ..trials.clocks import check_pace, likely_unit, pace, per_second, spike_intervals, spike_seconds
-from ..trials.limits import check_size
+from ..trials.contents import around
+from ..trials.core import from_contents
+from ..trials.limits import MAX_BINS, check_size
 from ..trials.store import Events
-from .expressions import check_stated_unit, failing, satisfies
+from .choice import ChosenTrials, Tally, channel_info, overlapping
+from .expressions import check_stated_unit
+from .request import Request
+from .series import Series, are_classes, step_targets
 from .spikes import Spikes
 from .table import Table, shortlist
 
+MAX_CONTINUOUS_BINS = 20_000_000
+_SILENCE = 10.0  # Seconds before the first spike and after the last one, beyond which nothing was being recorded.
 
-class Tally:
-    """Which of some things are kept, and the first reason for which each other one was dropped."""
 
-    def __init__(self, things: str, count: int) -> None:
-        self.things, self.kept = things, np.ones(count, bool)
-        self.reasons: list[str] = []
+def convert_session(
+    spikes: Spikes, table: Table | None, series: Series | None, request: Request, dense: bool
+) -> tuple[Trials, list[str]]:
+    """The table's trials or, without a table, one recording. ``dense`` says that they will be saved as a .npz."""
+    session = Session(spikes, request)
+    continuous = request.continuous or (table is None and series is not None)
+    span = {}
+    if continuous:
+        request.refuse("one continuous recording", "keep", "onset", "events")
+        first, last = (min(session.times[0], 0), session.times[-1] + 1e-6) if series is None else series.span
+        span = {"start": f"{first:.17g}s", "stop": f"{last:.17g}s"}
+    table = (table or Table("A session without --trials", {}, 1)).with_ids()
+    invalid = None if spikes.invalid is None else spikes.invalid / per_second(request.time_unit)
+    if invalid is not None and (request.keep_invalid or (continuous and series is None)):
+        session.notes.append(f"the file lists {len(invalid):,} invalid_times, which are used like any other time")
+        invalid = None
+    chosen = ChosenTrials(table, request, span, None if continuous else invalid)
+    start, stop = chosen.start, chosen.stop
+    if spikes.has_trial_column and len(start) > 1 and np.ptp(start) < np.min(stop - start) / 2:
+        raise InputError(
+            "The spike table has a trial column and the trials all start together, so each would get the spikes "
+            "of all. For times that count from each trial's start, use Trials.from_spike_times."
+        )
+    overlong = chosen.overlong()
+    try:
+        session.check_clock(start, stop)
+        channels = -(-len(session.ids) // request.pool)
+        bins = Bins(start, stop, request.dt, channels, limit=MAX_CONTINUOUS_BINS if continuous else MAX_BINS)
+        longest = int(bins.lengths.max())
+        if dense:
+            check_size("Dense inputs", (longest, len(start), channels), np.uint8, "Take wider bins, or save as .h5.")
+        store = session.cut(bins, request.pool)
+    except InputError:
+        if overlong is None:
+            raise
+        raise InputError(f"The trials cannot be binned: {overlong}.") from None
 
-    def keep(self, good: np.ndarray, otherwise: str) -> None:
-        dropped = np.count_nonzero(self.kept & ~good)
-        self.kept &= good
-        if dropped:
-            self.reasons.append(f"{dropped:,} {otherwise}")
-
-    def keep_where(self, table: Table, conditions: Sequence[str]) -> None:
-        for condition in conditions:
-            good = satisfies(table, condition)
-            self.keep(good, failing(table, condition, self.kept & ~good))
-
-    def require_some(self, advice: str = "") -> None:
-        if not self.kept.any():
-            reasons = "; ".join(self.reasons) or "there are none"
-            raise InputError(f"No {self.things} are left: {reasons}. {advice}".strip())
-
-    def lines(self) -> list[str]:
-        head = f"{self.things}: kept {np.count_nonzero(self.kept):,} of {len(self.kept):,}"
-        return [head, *(f"  dropped {reason}" for reason in self.reasons)]
+    rest: dict[str, Any] = {"targets": chosen.targets, "classes": chosen.classes}
+    lines = [*([] if continuous else chosen.tally.lines()), *session.lines()]
+    if series is not None:
+        classes = are_classes(series.values, request)
+        values = [
+            series.resampled(at, n, request.dt, states=classes) for at, n in zip(start, bins.lengths, strict=True)
+        ]
+        unusable = session.unrecorded(start[0] + np.arange(longest + 1) * bins.width, invalid) if continuous else {}
+        rest, report = step_targets(values, request, unusable, classes=classes)
+        lines += report
+    if continuous:
+        lines.append(f"note: this is one continuous recording, from {start[0]:,.6g} to {stop[0]:,.6g} s")
+    else:
+        rest |= {"events": {name: bins.steps(at) for name, at in chosen.events.items()}, "info": chosen.info}
+    contents = around(store, longest, dt=request.dt, channel_info=session.channel_info, continuous=continuous, **rest)
+    return from_contents(contents), lines + [f"note: {note}" for note in [*chosen.notes, overlong] if note]
 
 
 class Session:
     """The chosen units' spikes, in seconds, with their channels."""
 
-    def __init__(self, spikes: Spikes, conditions: Sequence[str], time_unit: str | None, own_unit: str | None) -> None:
-        self.time_unit, self.notes = time_unit, list(spikes.notes)
+    def __init__(self, spikes: Spikes, request: Request) -> None:
+        time_unit, own_unit = request.time_unit, request.spike_time_unit
+        self.time_unit = time_unit
+        self.notes = list(spikes.notes)
         self.unit_known = own_unit is not None or spikes.rate is not None
         self.rate = spikes.rate or per_second(own_unit or time_unit)
         if spikes.rate is not None and own_unit is not None and per_second(own_unit) != spikes.rate:
@@ -57,17 +95,15 @@ class Session:
             check_stated_unit("The spikes' time", spikes.stated_unit, time_unit, advice)
 
         self.units = Tally("units", spikes.units.rows)
-        self.units.keep_where(spikes.units, conditions)
+        self.units.keep_where(spikes.units, request.keep_units)
         self.units.require_some()
         order = spikes.ascending()
         order = order[self.units.kept[order]]
         self.ids = spikes.units.columns["id"][order].tolist()
         self.observed = None if spikes.observed is None else [spikes.observed[row] / self.rate for row in order]
-        if "group" in spikes.units.columns:
-            noise = np.count_nonzero(spikes.units.columns["group"][order] == "noise")
-            self.notes += [f"{noise} of the units are labelled noise; --keep-unit 'group!=noise' drops them"] * bool(
-                noise
-            )
+        self.channel_info = channel_info(spikes.units, order, request.pool)
+        if "group" in spikes.units.columns and (noise := np.sum(spikes.units.columns["group"][order] == "noise")):
+            self.notes.append(f"{noise} of the units are labelled noise; --keep-unit 'group!=noise' drops them")
 
         self.spikes = Tally("spikes", len(spikes.times))
         self.spikes.keep(self.units.kept[spikes.rows], "of dropped units")
@@ -107,8 +143,7 @@ class Session:
             raise InputError(
                 f"{spans} The trials' times look to be in {guess}: give "
                 "their unit as --time-unit and the spikes' as --spike-time-unit."
-                + " Spike times that count from each trial's start need Trials.from_spike_times."
-                * bool(too_late)
+                + (" Spike times that count from each trial's start need Trials.from_spike_times." if too_late else "")
             )
         check_pace(intervals, start, stop, self.time_unit, "--time-unit")
 
@@ -136,14 +171,22 @@ class Session:
         return Events.of(positions, bins.lengths, bins.channels)
 
     def _note_unobserved(self, bins: Bins) -> None:
-        absent = []
-        for unit, intervals in zip(self.ids, self.observed or (), strict=False):
-            # An interval overlaps a trial unless it starts after it or has ended before it.
-            begun = np.searchsorted(np.sort(intervals[:, 0]), bins.stop)
-            ended = np.searchsorted(np.sort(intervals[:, 1]), bins.start, side="right")
-            absent += [unit] * bool(len(intervals) and (begun <= ended).any())
+        units = zip(self.ids, self.observed or (), strict=False)
+        absent = [unit for unit, spans in units if len(spans) and not overlapping(spans, bins.start, bins.stop).all()]
         if absent:
             self.notes.append(f"by their obs_intervals, units {shortlist(absent)} were not recorded in some trials")
+
+    def unrecorded(self, edges: np.ndarray, invalid: np.ndarray | None) -> dict[str, np.ndarray]:
+        """The bins between these edges whose spikes cannot be trusted, by reason."""
+        start, stop = edges[:-1], edges[1:]
+        reasons = {
+            "long before or after all spikes": (stop < self.times[0] - _SILENCE) | (start > self.times[-1] + _SILENCE)
+        }
+        if invalid is not None:
+            reasons["in the file's invalid_times (--keep-invalid scores them)"] = overlapping(invalid, start, stop)
+        if self.observed and all(map(len, self.observed)):
+            reasons["outside every unit's obs_intervals"] = ~overlapping(np.concatenate(self.observed), start, stop)
+        return reasons
 
     def lines(self) -> list[str]:
         ids = f"  in channel order: {shortlist(self.ids, 8)}"

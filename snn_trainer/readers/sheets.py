@@ -1,19 +1,21 @@
 """Finding the table in a CSV, TSV, text or xlsx file."""
 
-import codecs
 import csv
 import io
+import lzma
 import re
 import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, require
+from ..trials.limits import check_size
 from ..trials.storage import reading
 from .numerals import is_missing, is_number
 from .table import Table, key, split_unit
@@ -23,114 +25,217 @@ _SAMPLE_LINES = 200
 _ALIGNED, _SPACES, _NONE = r"[ \t]{2,}|\t", r"[ \t]+", "\x1f"
 _DELIMITERS = ("\t", ";", "|", ",", _ALIGNED, _SPACES, _NONE)
 _STARTS_AS_NUMBER = re.compile(r"\s*[+-]?\.?\d")
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
-def read_table(path: Path, wanted: Collection[str], decimal: str | None, *, one_column: bool = False) -> Table:
-    """The table in a file. Its header is the row that has most of the ``wanted`` names, wherever that is."""
+@dataclass
+class Sheet:
+    """The rows of a file that are not blank, as cells of text."""
+
+    source: str
+    cells: np.ndarray
+    lines: np.ndarray  # Each row's line in the file.
+    comment: np.ndarray  # Whether each row is one.
+    keys: set[str]  # Names that the header is likely to have.
+    decimal: str | None = None
+    delimiter: str | None = None
+    quoted: bool = False  # Whether rows start with a quote.
+
+    @property
+    def semicolons(self) -> bool:
+        return self.delimiter in (";", _NONE)
+
+    def table(self) -> Table:
+        """The rows below the header, which is the row with most of the wanted names, wherever that is."""
+        cells, body = self.cells, ~self.comment
+        gaps_shift = self.delimiter in (_ALIGNED, _SPACES)
+        header = _header_row(cells[:_SAMPLE_LINES], self.comment[:_SAMPLE_LINES], self.keys, gaps_shift)
+        if header is None:
+            names = [str(number + 1) if used else "" for number, used in enumerate((cells[body] != "").any(0))]
+        else:
+            names = [" ".join(name.lstrip("#% ").split()) for name in cells[header]]
+            body &= (np.arange(len(cells)) > header) & (cells != cells[header]).any(1)
+        body[body] = [not re.fullmatch(r"[-=:+ ]{3,}", first) for first in cells[body, 0]]  # Rules under a header.
+        cells, lines = cells[body], self.lines[body]
+        width = max((number + 1 for number, name in enumerate(names) if name), default=0)
+        table = Table(self.source, {}, len(cells), lines, self.decimal, self.semicolons, headed=header is not None)
+        if table.headed and self._has_row_names(cells, width):
+            table.notes.append(f"the header of {self.source} is one name short, so each row starts with its own name")
+            names = ["", *names]
+            width += 1
+        if (overflow := (cells[:, width:] != "").any(1)).any():
+            raise InputError(
+                f"{table.where(overflow.argmax())} has more cells than the header's {width}. A decimal comma or "
+                "a delimiter inside a cell needs quotes; a column of row names needs a header cell too."
+            )
+        if gaps_shift and (short := (cells[:, :width] == "").any(1)).any():
+            raise InputError(
+                f"{table.where(short.argmax())} has fewer than {width} cells, and spaces do not show which is missing. "
+                "Write NaN there, or use tabs."
+            )
+        table.unusable = {name: "is in the header twice" for name, n in Counter(names).items() if name and n > 1}
+        table.columns = {name: cells[:, at] for at, name in enumerate(names) if name and name not in table.unusable}
+        if width and not names[0] and (cells[:, 0] != "").all():
+            table.row_names = cells[:, 0]
+        return table
+
+    def _has_row_names(self, cells: np.ndarray, width: int) -> bool:
+        """Whether each row starts with a name that the header has no cell for, as R's ``write.table`` writes them."""
+        extra = cells[:, width:] != ""
+        if not extra.any() or extra[:, 1:].any() or len(set(cells[:, 0])) < len(cells):
+            return False
+        if self.quoted:
+            return extra[:, 0].mean() > 0.5
+        counted = all(name.isdecimal() and int(name) <= 10 * len(cells) for name in cells[:, 0])
+        split_number = self.delimiter == "," and not any("." in cell for cell in cells[:_SAMPLE_LINES].flat)
+        return bool(extra[:, 0].all()) and counted and not split_number
+
+
+def read_sheet(path: Path, wanted: Collection[str], decimal: str | None, *, one_column: bool = False) -> Sheet:
+    """A file's cells. The ``wanted`` names of columns help to tell its delimiter, or which sheet is meant."""
     keys = {key(name) for name in wanted} - {""}
+    delimiter, quoted = None, False
     with reading(path):
         if path.is_dir():
             raise InputError("this is a folder, not a table.")
         _check_bytes(path.stat().st_size)
         if path.suffix.lower() in (".xlsx", ".xlsm"):
-            cells, delimiter = _sheet(path, keys), None
+            cells = _worksheet(path, keys)
         else:
-            cells, delimiter = _delimited(_text(path), keys, one_column)
-        table = _table(cells, keys, str(path), gaps_shift=delimiter in (_ALIGNED, _SPACES))
-    table.decimal, table.semicolons = decimal, delimiter in (";", _NONE)
-    return table
+            text = _text(path)
+            sample = [line[:20_000] for line in islice(filter(str.strip, io.StringIO(text)), _SAMPLE_LINES)] or [""]
+            quoted = bool(re.match(r'"[^"]*"[^"]', sample[-1]))
+            try:
+                delimiter = _delimiter(sample, keys, one_column, quoted)
+                cells = _cells(_rows(text, delimiter))
+            except csv.Error as error:
+                raise InputError(f"the rows do not form a table: {error}.") from None
+    cells = np.frompyfunc(str.strip, 1, 1)(cells)
+    rows = np.flatnonzero((cells != "").any(1))
+    cells = cells[rows]
+    # A label such as #3 in the first column is data, as the numbers beside it show.
+    comment = np.array([first.startswith(("#", "%")) for first in cells[:, 0]], bool)
+    if delimiter not in (_ALIGNED, _SPACES):
+        for row in np.flatnonzero(comment):
+            comment[row] = cells[row, 0][1:2] in " #" or not any(map(is_number, cells[row, 1:]))
+    return Sheet(str(path), cells, rows + 1, comment, keys, decimal, delimiter, quoted)
 
 
 def _check_bytes(size: int) -> None:
     if size > MAX_TEXT_BYTES:
         raise InputError(
-            f"a table of {size / 2**20:,.0f} MiB is past the limit of {MAX_TEXT_BYTES // 2**20} MiB. "
+            f"the table is past the limit of {MAX_TEXT_BYTES // 2**20} MiB. "
             "Use NWB, a Kilosort folder or one .npy file a unit."
         )
 
 
 def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        head = file.read(4096)
-    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
-    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if encoding is None and high_bytes.count(0) > 0.9 * len(high_bytes) and head.count(0) < 0.6 * len(head):
-            encoding = name
-    if encoding is None and (re.search(rb"[\x00-\x08]", head) or head.startswith(b"\x80")):
-        raise InputError(
-            "this is a binary file, not a table. Spikes come as NWB, CSV, TSV, text, xlsx, .npy or a Kilosort folder."
-        )
-    content = path.read_bytes()
     try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding is not None:
-            raise InputError(f"this {encoding} text is truncated or damaged.") from None
-        text = content.decode("cp1252", "replace")
-    if "\0" in text:
-        raise InputError("the text holds NUL bytes; the file is damaged.")
+        with require("fsspec", "tables").filesystem("file").open(path.absolute(), compression="infer") as file:
+            content = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, EOFError, IndexError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise InputError(f"this cannot be read or unpacked ({error}).") from None
+    _check_bytes(len(content))
+    found = require("chardet", "tables").detect(content, include_encodings=_ENCODINGS, max_bytes=MAX_TEXT_BYTES)
+    if found["encoding"] is None or "\0" in (text := content.decode(found["encoding"], "replace")):
+        raise InputError(
+            "this is a binary or damaged file, not a table. Spikes come as NWB, .mat, CSV, TSV, text, xlsx, .npy, "
+            "or a Kilosort or ALF folder."
+        )
     return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a"))
 
 
-def _delimited(text: str, keys: set[str], one_column: bool) -> tuple[np.ndarray, str]:
-    pandas = require("pandas", "tables")
-    if not text.strip():
-        return np.empty((0, 1), object), _NONE
-    sample = list(islice((line for line in io.StringIO(text) if line.strip()), _SAMPLE_LINES))
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', sample[0])
-    try:
-        split = {d: _split(sample, d) for d in ([declared[1]] if declared else _DELIMITERS)}
-        delimiter = max(split, key=lambda d: _merit(split[d], keys))
-        figures = [line for line in sample if _STARTS_AS_NUMBER.match(line)]
-        if one_column and delimiter == "," and figures and all(map(is_number, figures)):
-            delimiter = _NONE  # Decimal commas.
-        cells = pandas.read_csv(
-            io.StringIO(_tabbed(text, delimiter)), sep="\t" if len(delimiter) > 1 else delimiter, header=None,
-            names=range(max(map(len, _split(sample, delimiter))) + 1), dtype=object, na_filter=False,
-            skip_blank_lines=False, skipinitialspace=delimiter != " ", index_col=False,
-        )  # fmt: skip
-    except (pandas.errors.ParserError, csv.Error) as error:
-        raise InputError(f"the rows do not form a table: {str(error).rpartition('error: ')[2].strip()}.") from None
-    return cells.to_numpy(), delimiter
+def _delimiter(sample: list[str], keys: set[str], one_column: bool, quoted: bool) -> str:
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0]):
+        return declared[1]
+    text = "\n".join(line.rstrip("\n") for line in sample)[:120_000]
+
+    def merit(delimiter: str) -> tuple[int, ...]:
+        return _merit([[cell.strip() for cell in row] for row in _rows(text, delimiter)] or [[]], keys, quoted)
+
+    best = max(_DELIMITERS, key=merit)
+    figures = [line for line in sample if _STARTS_AS_NUMBER.match(line)]
+    decimal_commas = one_column and best == "," and figures and all(map(is_number, figures))
+    return _NONE if decimal_commas else best
 
 
-def _tabbed(text: str, delimiter: str) -> str:
-    """Text whose columns are set off by runs of spaces, with tabs instead."""
-    if len(delimiter) == 1:
+def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
+    if len(delimiter) > 1:  # Runs of spaces become tabs.
+        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text)
+        text = re.sub(r"(?m)^([#%])[ \t]+", r"\1", text)
+        text = re.sub(rf'("[^"\n]*")|{delimiter}', lambda match: match[1] or "\t", text)
+        delimiter = "\t"
+    return csv.reader(io.StringIO(_strays_escaped(text, delimiter)), delimiter=delimiter, skipinitialspace=True)
+
+
+def _strays_escaped(text: str, delimiter: str) -> str:
+    """The text with a blank control character before each quote that starts a cell but does not quote it.
+
+    A ditto mark, or a quote that was never closed, would otherwise swallow all rows up to the next one.
+    """
+    if '"' not in text:
         return text
-    text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text)
-    text = re.sub(r"(?m)^([#%])[ \t]+", r"\1", text)
-    return re.sub(rf'("[^"\n]*")|{delimiter}', lambda match: match[1] or "\t", text)
+    opening = re.compile(rf'(?m)(?:^|(?<={re.escape(delimiter)})) *("(?:[^"]|"")*+("?))')
+    pieces, done, at = [], 0, 0
+    while match := opening.search(text, at):
+        start, at = match.span(1)
+        stray = not match[2]
+        if "\n" in match[1] or match[1] == f'"{delimiter}"':
+            first, last = text.rfind("\n", 0, start) + 1, text.find("\n", at)
+            own, *swallowed = (
+                x.split(delimiter) for x in text[first : last if last > 0 else None].split("\n", 20)[:20]
+            )
+            figures = [column for column, cell in enumerate(own) if is_number(cell.strip('"'))]
+            stray = stray or any(_is_row(row, figures, len(own)) for row in swallowed)
+            if not swallowed:  # Two ditto marks side by side, if only then the row is as wide as the one above.
+                stray = text[text.rfind("\n", 0, max(first - 1, 0)) + 1 : first].count(delimiter) == len(own) - 1
+        if stray:
+            pieces += [text[done:start], "\x1e"]
+            done, at = start, start + 1
+    return "".join([*pieces, text[done:]])
 
 
-def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    text = io.StringIO(_tabbed("".join(lines), delimiter))
-    rows = csv.reader(text, delimiter="\t" if len(delimiter) > 1 else delimiter, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in rows]
+def _is_row(cells: list[str], figures: list[int], width: int) -> bool:
+    """Whether a line within quotes is a row of the table: about as wide as the one above, with numbers like it."""
+    return len(cells) >= max(width - 2, 2) and any(is_number(cells[at].strip('"')) for at in figures if at < len(cells))
 
 
-def _merit(rows: list[list[str]], keys: set[str]) -> tuple[bool, int, bool, bool]:
-    """How well a delimiter splits the sample: by a header as wide as its rows, by wanted names, then by even rows."""
+def _cells(rows: Iterator[list[str]]) -> np.ndarray:
+    flat: list[str] = []
+    widths = []
+    for row in rows:
+        flat += row
+        widths.append(len(row))
+    shape = (len(widths), max(widths, default=0) + 1)
+    check_size("The table's cells", shape, object)
+    cells = np.full(shape, "", object)
+    cells[np.arange(shape[1]) < np.array(widths, int)[:, None]] = np.array(flat, object)
+    return cells
+
+
+def _merit(rows: list[list[str]], keys: set[str], quoted: bool) -> tuple[int, ...]:
+    """How well a delimiter splits the sample.
+
+    In this order: by a header as wide as its rows, by numbers in the last rows, by wanted names, by even rows, and by
+    long rows of numbers. Sniffers that know no names and no numbers are misled by titles and decimal commas.
+    """
     named = max(rows, key=lambda row: _hits(row, keys))
+    hits = _hits(named, keys)
     body = [row for row in rows if row and not row[0].startswith(("#", "%"))] or rows
     width, agreeing = Counter(map(len, body)).most_common(1)[0]
-    hits, even = _hits(named, keys), width > 1 and agreeing > len(body) / 2
+    even = width > 1 and agreeing > len(body) / 2
     headed = even and any(len(row) == width and _hits(row, keys) > 1 for row in rows)
-    return headed, hits, hits == 0 or len(named) >= width, even
+    figures = np.array([sum(map(is_number, row[:10])) for row in body[len(body) // 2 :]])
+    wide_enough = hits == 0 or len(named) >= (width - 1 if quoted else width)
+    return headed, bool(np.mean(figures > 0) > 0.5), hits, wide_enough, even, bool(figures.max() > 3)
 
 
-def _hits(row: Sequence[str], keys: set[str]) -> int:
+def _hits(row: Collection[str], keys: set[str]) -> int:
     names = [cell for cell in row if not is_number(cell)]
     return len({key(name) for cell in names for name in (cell, split_unit(cell)[0])} & keys)
 
 
-def _sheet(path: Path, keys: set[str]) -> np.ndarray:
+def _worksheet(path: Path, keys: set[str]) -> np.ndarray:
     pandas = require("pandas", "tables")
     require("openpyxl", "tables")
     try:
@@ -151,44 +256,10 @@ def _sheet(path: Path, keys: set[str]) -> np.ndarray:
     return sheets[best[0]] if best else np.empty((0, 1), object)
 
 
-def _cell_text(value: Any) -> str:
+def _cell_text(value: object) -> str:
     # An exponent shows that the point is a decimal point, however the sheet's text cells write numbers.
     text = str(value)
     return f"{text}e0" if isinstance(value, float) and re.fullmatch(r"-?\d+\.\d{3}", text) else text
-
-
-def _table(cells: np.ndarray, keys: set[str], source: str, gaps_shift: bool) -> Table:
-    cells = np.frompyfunc(str.strip, 1, 1)(cells)
-    lines = np.flatnonzero((cells != "").any(1))
-    cells = cells[lines]
-    # A label such as #3 in the first column is data, as the numbers beside it show.
-    comment = np.array([first.startswith(("#", "%")) for first in cells[:, 0]], bool)
-    for row in np.flatnonzero(comment):
-        comment[row] = gaps_shift or cells[row, 0][1:2] in " #" or not any(map(is_number, cells[row, 1:]))
-    header = _header_row(cells[:_SAMPLE_LINES], comment[:_SAMPLE_LINES], keys, gaps_shift)
-    body = ~comment
-    if header is None:
-        names = [str(number + 1) if used else "" for number, used in enumerate((cells[body] != "").any(0))]
-    else:
-        names = [" ".join(name.lstrip("#% ").split()) for name in cells[header]]
-        body &= (np.arange(len(cells)) > header) & (cells != cells[header]).any(1)
-    body[body] = [not re.fullmatch(r"[-=:+ ]{3,}", first) for first in cells[body, 0]]  # Rules under a header.
-    cells, lines = cells[body], lines[body] + 1
-    width = max((number + 1 for number, name in enumerate(names) if name), default=0)
-    overflow = (cells[:, width:] != "").any(1)
-    if overflow.any():
-        raise InputError(
-            f"line {lines[overflow.argmax()]} has more cells than the header's {width}. A decimal comma or "
-            "a delimiter inside a cell needs quotes; a column of row names needs a header cell too."
-        )
-    if gaps_shift and (short := (cells[:, :width] == "").any(1)).any():
-        raise InputError(
-            f"line {lines[short.argmax()]} has fewer than {width} cells, and spaces do not show which is missing. "
-            "Write NaN there, or use tabs."
-        )
-    repeated = {name: "is in the header twice" for name, count in Counter(names).items() if name and count > 1}
-    columns = {name: cells[:, number] for number, name in enumerate(names) if name and name not in repeated}
-    return Table(source, columns, len(cells), lines, headed=header is not None, unusable=repeated)
 
 
 def _header_row(cells: np.ndarray, comment: np.ndarray, keys: set[str], gaps_shift: bool) -> int | None:

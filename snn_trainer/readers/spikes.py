@@ -1,7 +1,6 @@
 """A session's spikes, from a table of (unit, time) or from one file of times for each unit."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +11,8 @@ import numpy as np
 from ..errors import InputError
 from ..trials.npz import check_header
 from ..trials.storage import reading
-from .sheets import read_table
-from .table import Table, as_cells, fold, matches, shortlist, split_unit
+from .sheets import read_sheet
+from .table import Table, as_cells, matches, shortlist, split_unit, twins
 
 UNIT_COLUMNS = (
     "unit", "unit_id", "units", "unit_ids", "unit_index", "unit_name", "cluster", "cluster_id", "clusters",
@@ -22,7 +21,6 @@ UNIT_COLUMNS = (
 TIME_COLUMNS = ("time", "spike_time", "spike_times", "times", "timestamp", "timestamps", "t", "ts")
 _WEAK_UNIT_COLUMNS = ("channel", "channel_id", "electrode", "id")  # These often sit beside a real unit column.
 _SITE_COLUMNS = ("channel", "channel_id", "electrode", "tetrode", "shank", "probe")
-UNIT_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".npy", ".xlsx")
 
 
 @dataclass
@@ -34,6 +32,7 @@ class Spikes:
     stated_unit: str | None = None  # What the time column's header says.
     has_trial_column: bool = False
     observed: list[np.ndarray] | None = None  # Each unit's (start, stop) intervals of recording.
+    invalid: np.ndarray | None = None  # (start, stop) intervals that are not to be used.
     notes: list[str] = field(default_factory=list)
 
     def ascending(self) -> np.ndarray:
@@ -49,10 +48,35 @@ def units_table(source: str, ids: np.ndarray) -> Table:
     return Table(f"the units of {source}", {"id": as_cells(ids)}, len(ids))
 
 
-def read_spike_table(path: Path, unit_column: str | None, time_column: str | None, decimal: str | None) -> Spikes:
-    wanted = [unit_column, *unit_column.split("+")] if unit_column else [*UNIT_COLUMNS, *_WEAK_UNIT_COLUMNS]
-    wanted += [time_column] if time_column else TIME_COLUMNS
-    return from_table(read_table(path, wanted, decimal), unit_column, time_column)
+def spike_columns(unit_column: str | None, time_column: str | None) -> list[str]:
+    """The names that the header of a table of spikes is likely to have."""
+    units = [unit_column, *unit_column.split("+")] if unit_column else [*UNIT_COLUMNS, *_WEAK_UNIT_COLUMNS]
+    return [*units, *([time_column] if time_column else TIME_COLUMNS)]
+
+
+def from_trains(source: str, ids: np.ndarray, trains: Sequence[np.ndarray]) -> Spikes:
+    rows = np.repeat(np.arange(len(trains)), [len(train) for train in trains])
+    times = np.concatenate([train for train in trains if len(train)] or [np.zeros(0)])
+    return Spikes(times, rows, units_table(source, ids))
+
+
+def unpadded(train: np.ndarray) -> np.ndarray:
+    """Times without the NaN or zeros that fill them up to a common length."""
+    filled = np.flatnonzero((train != 0) & ~np.isnan(train))
+    if len(filled) == 0:
+        return train[: int(np.count_nonzero(train == 0) == 1)]
+    train = train[: filled[-1] + 1]
+    return train[~np.isnan(train)]
+
+
+def ascends(times: np.ndarray) -> bool:
+    return bool((times[1:] >= times[:-1]).all()) and not repeats(times)
+
+
+def repeats(times: np.ndarray) -> bool:
+    """Whether most values come more than once, as counts and ids do and one unit's spike times do not."""
+    known = times[:10_000][~np.isnan(times[:10_000])]
+    return len(known) > 3 and len(np.unique(known)) <= len(known) / 2
 
 
 def from_table(table: Table, unit_column: str | None, time_column: str | None) -> Spikes:
@@ -78,7 +102,12 @@ def from_table(table: Table, unit_column: str | None, time_column: str | None) -
         )
     per_trial = bool(_named(table, ("trial", "trial_id", "trial_index", "trial_number")))
     units = units_table(table.source, ids)
-    return Spikes(times, rows, units, stated_unit=split_unit(time)[1], has_trial_column=per_trial)
+    # A column that has one value for each unit, such as its area, describes the units.
+    first = np.unique(rows, return_index=True)[1] if len(table.columns) > 2 and table.headed else None
+    for name, cells in table.columns.items():
+        if first is not None and name not in (time, "id", *parts) and (cells[first][rows] == cells).all():
+            units.columns[name] = cells[first]
+    return Spikes(times, rows, units, stated_unit=split_unit(time)[1], has_trial_column=per_trial, notes=table.notes)
 
 
 def _unit_columns(table: Table, given: str | None) -> list[str]:
@@ -110,10 +139,8 @@ def _units(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
         is_digits = np.strings.isdigit(names)
         if is_digits[rows].mean() > 0.5 and (np.bincount(rows)[~is_digits] == 1).any():
             table.numbers(column)
-        folded = Counter(map(fold, names))
-        twins = [str(name) for name in names if folded[fold(name)] > 1]
-        if twins:
-            raise InputError(f"{table.source}: the units {twins} are spelled almost alike. Spell each one way.")
+        if alike := twins(names):
+            raise InputError(f"{table.source}: the units {alike} are spelled almost alike. Spell each one way.")
     return names, rows
 
 
@@ -143,13 +170,15 @@ def _by_content(table: Table) -> tuple[str, str]:
 
 def read_unit_files(paths: Sequence[Path], time_column: str | None, decimal: str | None) -> Spikes:
     """One unit a file, named by the file."""
-    trains, stated = [], set()
+    wanted = [time_column] if time_column else TIME_COLUMNS
+    trains = []
+    stated = set()
     for path in paths:
         if path.suffix.lower() == ".npy":
-            trains.append(read_npy(path))
+            trains.append(read_vector(path))
             continue
-        table = read_table(path, [time_column] if time_column else TIME_COLUMNS, decimal, one_column=True)
-        if table.rows == 0 and table.columns and not _named(table, [time_column] if time_column else TIME_COLUMNS):
+        table = read_sheet(path, wanted, decimal, one_column=True).table()
+        if table.rows == 0 and table.columns and not _named(table, wanted):
             raise InputError(f"{path} has text but no spike times. The file of a silent unit is empty.")
         if table.rows == 0 or (table.rows == 1 and not table.headed):
             trains.append(np.array([table.numbers(name) for name in table.columns if table.rows]).ravel())
@@ -163,26 +192,43 @@ def read_unit_files(paths: Sequence[Path], time_column: str | None, decimal: str
     stated.discard(None)
     if len(stated) > 1:
         raise InputError(f"The files' headers name different units of time: {sorted(map(str, stated))}.")
-    names = [path.stem for path in paths]
-    if len(set(names)) < len(names):
-        twins = [str(path) for path in paths if names.count(path.stem) > 1]
-        raise InputError(f"A file's name is its unit's id, but these share one: {', '.join(twins)}.")
-    rows = np.repeat(np.arange(len(paths)), [len(train) for train in trains])
-    times = np.concatenate([train for train in trains if len(train)] or [np.zeros(0)])
-    return Spikes(times, rows, units_table("the files", np.array(names)), stated_unit=next(iter(stated), None))
+    names = [re.sub(r"(?i)\.\w+(\.(gz|bz2|xz|zip))?$", "", path.name) for path in paths]
+    if shared := [str(path) for path, name in zip(paths, names, strict=True) if names.count(name) > 1]:
+        raise InputError(f"A file's name is its unit's id, but these share one: {', '.join(shared)}.")
+    _refuse_other_data(paths, trains)
+    spikes = from_trains("the files", np.array(names), trains)
+    spikes.stated_unit = next(iter(stated), None)
+    return spikes
+
+
+def _refuse_other_data(paths: Sequence[Path], trains: Sequence[np.ndarray]) -> None:
+    """Amplitudes, depths, cluster numbers and binned counts often lie beside spike times, and look unlike them."""
+    long = {path: train for path, train in zip(paths, trains, strict=True) if len(train) >= 20}
+    shuffled = [path for path, train in long.items() if np.mean(train[1:] < train[:-1]) > 0.25]
+    families = {re.sub(r"\d+[a-z]?", "", path.stem.lower()) for path in long}
+    # Units whose times are not sorted are named alike, or all unsorted and of different lengths.
+    suspect = len(families) > 1 and (len(shuffled) < len(long) or len(set(map(len, long.values()))) == 1)
+    others = [path for path, train in long.items() if repeats(train) or (suspect and path in shuffled)]
+    if others:
+        raise InputError(
+            f"The values in {shortlist(others)} do not look like one unit's spike times: they repeat, or are in no "
+            "order. Give only files of spike times, one a unit, or a table with the columns unit and time."
+        )
 
 
 def read_npy(path: Path) -> np.ndarray:
-    """A vector of numbers."""
     with reading(path), path.open("rb") as file:
         try:
             check_header("this", file, path.stat().st_size)
-            file.seek(0)
-            array = np.lib.format.read_array(file, allow_pickle=False)
+            return np.load(path, allow_pickle=False)
         except InputError:
             raise
         except (ValueError, EOFError, TokenError) as error:
             raise InputError(f"this is not a whole .npy file ({error}).") from None
-        if array.dtype.kind not in "iuf" or array.squeeze().ndim > 1:
-            raise InputError(f"expected one number a spike, but found {array.dtype} of shape {array.shape}.")
-        return array.ravel()
+
+
+def read_vector(path: Path) -> np.ndarray:
+    array = read_npy(path)
+    if array.dtype.kind not in "iuf" or array.squeeze().ndim > 1:
+        raise InputError(f"{path}: expected one number a spike, but found {array.dtype} of shape {array.shape}.")
+    return array.ravel()

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,12 @@ def key(name: str) -> str:
 def fold(text: str) -> str:
     """Text without the differences that typing it twice brings: letter case, letter width, a final full stop."""
     return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+
+
+def twins(names: Collection[str]) -> list[str]:
+    """Those of some distinct names that differ from another only as ``fold`` ignores."""
+    folded = Counter(map(fold, names))
+    return [str(name) for name in names if folded[fold(name)] > 1]
 
 
 def split_unit(name: str) -> tuple[str, str | None]:
@@ -60,6 +67,8 @@ class Table:
     semicolons: bool = False
     headed: bool = True  # If not, the columns are named "1", "2", ...
     unusable: dict[str, str] = field(default_factory=dict)  # Columns that cannot be read, and why.
+    row_names: np.ndarray | None = None  # A DataFrame's index, or a first column without a name.
+    notes: list[str] = field(default_factory=list)
 
     @staticmethod
     def of(source: str, columns: Any) -> "Table":
@@ -72,7 +81,28 @@ class Table:
         shapes = {array.shape for array in arrays.values()}
         if len(shapes) != 1 or len(next(iter(shapes))) != 1:
             raise InputError(f"{source} needs one-dimensional columns of one length, not of shapes {sorted(shapes)}.")
-        return Table(source, {name: as_cells(array) for name, array in arrays.items()}, shapes.pop()[0])
+        table = Table(source, {name: as_cells(array) for name, array in arrays.items()}, shapes.pop()[0])
+        table.row_names = as_cells(np.asarray(columns.index)) if hasattr(columns, "iloc") else None
+        return table
+
+    def with_ids(self, first: int = 0) -> "Table":
+        """With a column ``id``: the table's own, else its rows' names, else their numbers from ``first`` on."""
+        own = matches("id", self.columns)
+        ids = np.arange(first, first + self.rows) if self.row_names is None else self.row_names
+        return replace(self, columns=self.columns | {"id": self.columns[own[0]] if own else ids})
+
+    def info(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Every column at these rows, as whole numbers, other numbers or text."""
+        info = {}
+        for name, cells in self.columns.items():
+            try:
+                values = self.values(name)[rows]
+            except InputError:  # Its decimal mark is unclear, which is no reason to refuse the table.
+                values = cells[rows].astype(str)
+            is_whole = values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and (values % 1 == 0).all()
+            typed_whole = cells.dtype == object and not any("." in cell or "," in cell for cell in cells[rows])
+            info[name] = values.astype(np.int64) if is_whole and (typed_whole or name == "id") else values
+        return {name: values for name, values in info.items() if name not in ("", ".")}
 
     def has(self, name: str) -> bool:
         return bool(matches(name, [*self.columns, *self.unusable]))
@@ -92,31 +122,44 @@ class Table:
         return next((self.find(name) for name in names if self.has(name)), None)
 
     def listing(self) -> str:
-        if not self.columns:
+        if not self.columns.keys() - {"id"}:
             return "Give a table of trials with --trials."
         if not self.headed:
-            return f"It has no header, so its columns are named {', '.join(self.columns)}."
+            return f"It has no header, so its columns are named {', '.join(filter(str.isdigit, self.columns))}."
         return f"Its columns are: {shortlist(self.columns, 60)}."
 
     def numbers(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """A column as numbers, NaN where it is empty. Other text is refused, in all rows or the bool ``rows``."""
         name = self.find(name)
         values, unread = self._parsed(name)
+        if unread.any() and self.decimal and self.lines is not None:  # --decimal may be meant for the other table.
+            values, unread = numerals.parse(self.columns[name], self._decimal_mark(name))
         unread = unread if rows is None else unread & rows
         if unread.any():
             row = int(unread.argmax())
             raise InputError(f"{self.where(row)}: {self.columns[name][row]!r} in column {name!r} is not a number.")
         return values
 
-    def values(self, name: str) -> np.ndarray:
-        """A column as numbers if it holds nothing else, otherwise as text with "" where it is empty."""
+    def values(self, name: str, words: Collection[str] = ()) -> np.ndarray:
+        """A column as numbers if it holds nothing else, otherwise as text with "" where it is empty.
+
+        ``words`` are text even if, like NA, they would otherwise mark a gap.
+        """
         name = self.find(name)
         values, unread = self._parsed(name)
-        if not unread.any():
+        cells = self.columns[name]
+        kept = {word for word in words if word and np.isnan(numerals.number(word) or 0)}
+        if cells.dtype != object or not (unread.any() or self._has_codes(cells, values, kept)):
             return values
-        distinct, inverse = np.unique(self.columns[name].astype(str), return_inverse=True)
+        distinct, inverse = np.unique(cells.astype(str), return_inverse=True)
         tidy = [" ".join(text.split()) for text in distinct]
-        return np.array(["" if numerals.is_missing(text) else text for text in tidy])[inverse]
+        return np.array(["" if text in numerals.MISSING_WORDS - kept else text for text in tidy])[inverse]
+
+    @staticmethod
+    def _has_codes(cells: np.ndarray, values: np.ndarray, kept: set[str]) -> bool:
+        if kept and not kept.isdisjoint(cells):
+            return True
+        return bool((values[np.isfinite(values)] % 1 == 0).all()) and any(map(numerals.is_code, set(cells)))
 
     def where(self, row: int) -> str:
         return f"{self.source}, " + (f"row {row}" if self.lines is None else f"line {self.lines[row]}")
@@ -125,11 +168,9 @@ class Table:
         cells = self.columns[name]
         if cells.dtype != object:
             return cells, np.zeros(len(cells), bool)
-        return numerals.parse(cells, self._decimal_mark(name))
+        return numerals.parse(cells, self.decimal or self._decimal_mark(name))
 
     def _decimal_mark(self, name: str) -> str:
-        if self.decimal is not None:
-            return self.decimal
         cells = self.columns[name]
         proof, doubtful = numerals.evidence(cells)
         if len(proof) == 2:

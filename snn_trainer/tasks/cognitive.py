@@ -14,10 +14,17 @@ def cued_report(n: int, *, seed: int = 0) -> Trials:
 
     Returns:
         Trials whose targets are the values, uniform in -1 to 1. The onset is the cue, and the event ``delay`` is
-        where the value disappears.
+        where the value disappears. ``info`` has the ``value`` and the wait for the cue, ``delay_ms``.
+
+    Example:
+        >>> trials = cued_report(8)
+        >>> trials.inputs.shape, trials.targets.shape
+        ((100, 8, 40), (8,))
     """
     rng = _generator(n, seed)
-    dt, steps, shown = 4.0, 100, 20
+    dt = 4.0
+    steps = 100
+    shown = 20
     values = rng.uniform(-1, 1, n).astype(np.float32)
     cues = rng.integers(30, 60, n, endpoint=True)
     preferred = np.linspace(-1.25, 1.25, 32)
@@ -27,7 +34,11 @@ def cued_report(n: int, *, seed: int = 0) -> Trials:
         rates[:shown, :32] = 150 * np.exp(-0.5 * ((value - preferred) / 0.25) ** 2)
         rates[cue:, 32:] = 150
         inputs.append(_spikes(rng, rates, dt))
-    return Trials(inputs, values, onsets=cues, events={"delay": np.full(n, shown)}, dt=dt)
+    return Trials(
+        inputs, values, onsets=cues, events={"delay": np.full(n, shown)}, dt=dt,
+        info={"value": values, "delay_ms": (cues - shown) * dt},
+        channel_info={"group": np.repeat(["value", "cue"], [32, 8])},
+    )  # fmt: skip
 
 
 def evidence_accumulation(
@@ -48,6 +59,12 @@ def evidence_accumulation(
 
     Returns:
         Trials of the classes left and right. The onset is the recall, and the event ``delay`` is where the wait starts.
+        ``info`` has the ``evidence`` (cues on the right less those on the left), the ``side`` and ``delay_ms``.
+
+    Example:
+        >>> trials = evidence_accumulation(20, dt=10)
+        >>> bool(((trials.info["evidence"] > 0) == trials.targets).all())
+        True
     """
     rng = _generator(n, seed)
     if whole_number("cues", cues) % 2 == 0:
@@ -65,9 +82,14 @@ def evidence_accumulation(
         rates[recall:, 2] = 40
         rates[:, 3] = 10
         inputs.append(_spikes(rng, rates.repeat(10, axis=1), dt))
-    majority = (2 * sides.sum(1) > cues).astype(int)
-    events = {"delay": np.full(n, wait_starts)}
-    return Trials(inputs, majority, onsets=recalls, events=events, dt=dt, classes=("left", "right"))
+    evidence = 2 * sides.sum(1) - cues
+    majority = (evidence > 0).astype(int)
+    classes = ("left", "right")
+    return Trials(
+        inputs, majority, onsets=recalls, events={"delay": np.full(n, wait_starts)}, dt=dt, classes=classes,
+        info={"evidence": evidence, "side": np.take(classes, majority), "delay_ms": (recalls - wait_starts) * dt},
+        channel_info={"group": np.repeat(["left", "right", "recall", "noise"], 10)},
+    )  # fmt: skip
 
 
 def delayed_match_to_sample(
@@ -87,10 +109,16 @@ def delayed_match_to_sample(
 
     Returns:
         Trials of the classes different and same, with the events ``sample``, ``delay`` and ``test``. The onset is the
-        signal to answer.
+        signal to answer. ``info`` has the stimuli ``sample`` and ``test``, whether they ``match``, and ``delay_ms``.
+
+    Example:
+        >>> trials = delayed_match_to_sample(20, stimuli=3)
+        >>> trials.channels, bool(((trials.info["sample"] == trials.info["test"]) == trials.targets).all())
+        (40, True)
     """
     rng = _generator(n, seed)
-    stimuli, dt = whole_number("stimuli", stimuli, least=2), _step(dt)
+    stimuli = whole_number("stimuli", stimuli, least=2)
+    dt = _step(dt)
     period = round(200 / dt)
     sample = _delays(rng, n, (50, 150), dt)
     test = sample + period + _delays(rng, n, delay_ms, dt)
@@ -104,7 +132,11 @@ def delayed_match_to_sample(
             rates[start : start + period, group] = 80
         inputs.append(_spikes(rng, rates.repeat(10, axis=1), dt))
     events = {"sample": sample, "delay": sample + period, "test": test}
-    return Trials(inputs, same, onsets=test + period, events=events, dt=dt, classes=("different", "same"))
+    return Trials(
+        inputs, same, onsets=test + period, events=events, dt=dt, classes=("different", "same"),
+        info={"sample": first, "test": second, "match": same == 1, "delay_ms": (test - sample - period) * dt},
+        channel_info={"group": np.repeat([*(f"stimulus {i}" for i in range(stimuli)), "answer"], 10)},
+    )  # fmt: skip
 
 
 def _generator(n: int, seed: int) -> np.random.Generator:

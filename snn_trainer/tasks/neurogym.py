@@ -4,6 +4,7 @@ import sys
 import warnings
 from importlib import import_module
 from importlib.util import find_spec
+from numbers import Real
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from ..errors import InputError, require, whole_number
 from ..trials import Trials
+from ..trials.contents import from_arrays
+from ..trials.core import from_contents
 
 
 def from_neurogym(task: Any, n: int, *, onset: str | None = None, seed: int = 0, **settings: Any) -> Trials:
@@ -26,11 +29,20 @@ def from_neurogym(task: Any, n: int, *, onset: str | None = None, seed: int = 0,
         onset: the period whose start is the onset. Default: ``decision``, or else the period that starts last.
         seed: fixes every draw.
         settings: for ``neurogym.make``, such as ``dt=20`` or ``timing={"delay": ("uniform", (100, 900))}``.
+
+    Returns:
+        Trials of (T, N, F) observations and (T, N) classes or (T, N, K) values. ``info`` has each number or word that
+        the task tells of a trial, such as its coherence; NaN or "" in a trial that lacks it.
+
+    Example:
+        >>> trials = from_neurogym("PerceptualDecisionMaking-v0", 4, dt=100)
+        >>> trials.targets.shape, sorted(trials.info)
+        ((22, 4), ['coh', 'ground_truth'])
     """
     whole_number("n, the number of trials,", n)
     env = _environment(task, settings)
     _seed(env, whole_number("seed", seed, least=0))
-    inputs, targets, periods = zip(*(_draw(env, task) for _ in range(n)), strict=True)
+    inputs, targets, periods, facts = zip(*(_draw(env, task) for _ in range(n)), strict=True)
     events = {
         name: np.array([starts[name] for starts in periods])
         for name in periods[0]
@@ -46,7 +58,13 @@ def from_neurogym(task: Any, n: int, *, onset: str | None = None, seed: int = 0,
     padded = np.zeros((max(map(len, targets)), n, *targets[0].shape[1:]), np.int32 if discrete else np.float32)
     for i, target in enumerate(targets):
         padded[: len(target), i] = target
-    return Trials(list(inputs), padded, onsets=events[onset], events=events, dt=float(env.unwrapped.dt))
+    names = dict.fromkeys(name for trial in facts for name in trial)
+    info = {name: np.array([trial.get(name) for trial in facts], object) for name in names}
+    contents = from_arrays(
+        list(inputs), targets=padded, per_step=True, onsets=events[onset], events=events, dt=float(env.unwrapped.dt),
+        info=info,
+    )  # fmt: skip
+    return from_contents(contents)
 
 
 def _import_neurogym() -> ModuleType:
@@ -95,15 +113,18 @@ def _seed(env: Any, seed: int) -> None:
         env.seed(seed)
 
 
-def _draw(env: Any, task: Any) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+def _draw(env: Any, task: Any) -> tuple[np.ndarray, np.ndarray, dict[str, int], dict[str, object]]:
+    """A trial's observations and correct actions, the first step of each period, and its conditions."""
     # NeuroGym never forgets a period, so one that this trial lacks would keep an earlier trial's start.
     for member in getattr(env, "__dict__", {}).get("envs", [env]):
         member.unwrapped.start_ind.clear()
-    env.new_trial()
+    told = env.new_trial() or {}
     trial = env.unwrapped
     if not (hasattr(trial, "ob") and hasattr(trial, "gt")):
         raise InputError(
             f"{task} gives rewards but no correct action at each step, so there is nothing to fit. "
             "Choose a task that NeuroGym tags as supervised."
         )
-    return np.array(trial.ob, np.float32).reshape(len(trial.ob), -1), np.array(trial.gt), dict(trial.start_ind)
+    facts: dict[str, object] = {str(name): x for name, x in told.items() if isinstance(x, Real | str | np.bool_)}
+    observations = np.array(trial.ob, np.float32).reshape(len(trial.ob), -1)
+    return observations, np.array(trial.gt), dict(trial.start_ind), facts

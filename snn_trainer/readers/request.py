@@ -1,0 +1,89 @@
+"""What ``convert`` was asked for, checked as far as it can be without opening a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+
+from ..errors import InputError, one_of
+from ..trials.clocks import per_second
+from .expressions import names_in
+
+USUAL_COLUMNS = {"start": ("start_time", "start"), "stop": ("stop_time", "stop", "end_time", "end")}
+MATLAB_OPTIONS = ("inputs", "axes", "target_times")
+_FLAGS = {"events": "event", "keep_units": "keep-unit"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of ``convert`` but its source and destination. See there for their meaning."""
+
+    dt: float
+    pool: int
+    trials: object
+    start: str | None
+    onset: str | None
+    stop: str | None
+    events: Mapping[str, str]
+    keep: Sequence[str]
+    keep_units: Sequence[str]
+    keep_invalid: bool
+    label: str | None
+    classes: Sequence[str] | None
+    regression: bool
+    inputs: str | None
+    targets: str | None
+    target_times: str | None
+    continuous: bool
+    axes: str | None
+    time_unit: str | None
+    spike_time_unit: str | None
+    unit_column: str | None
+    time_column: str | None
+    units_in: str | None
+    decimal: str | None
+
+    def __post_init__(self) -> None:
+        per_second(self.time_unit)
+        per_second(self.spike_time_unit)
+        one_of("decimal", self.decimal, (None, ".", ","))
+        one_of("units_in", self.units_in, (None, "columns", "rows"))
+        if self.targets is not None:
+            self.refuse("trials whose targets --targets names", "label")
+        else:
+            self.refuse("trials without --targets", "target_times")
+            if self.label is None:
+                self.refuse("trials without --label", "classes", "regression")
+        if self.regression:
+            self.refuse("--regression", "classes")
+        if self.continuous:
+            self.refuse("--continuous", "trials", "label", "keep", "onset", "events")
+        if self.units_in is not None:
+            self.refuse("--units-in", "unit_column", "time_column")
+        for name in self.events.keys() & {"start", "onset", "stop"}:
+            raise InputError(f"An event cannot be named {name}, which has an option of its own.")
+
+    def refuse(self, source: str, *options: str) -> None:
+        """Refuse whichever of these options was given, as it would do nothing for ``source``."""
+        for name in options:
+            value = getattr(self, name)
+            if value is not None and value is not False and not (isinstance(value, list | dict) and not value):
+                raise InputError(f"--{_FLAGS.get(name, name.replace('_', '-'))} does not apply to {source}.")
+
+    def allow(self, source: str, *options: str) -> None:
+        """Refuse every option but these, ``dt`` and ``pool``."""
+        self.refuse(source, *(field.name for field in fields(self) if field.name not in ("dt", "pool", *options)))
+
+    @property
+    def sums(self) -> dict[str, str]:
+        """The times that were given, by name."""
+        sums = {"start": self.start, "onset": self.onset, "stop": self.stop, **self.events}
+        for name, text in sums.items():
+            if not isinstance(text, str | None) and text != 0:
+                raise InputError(f'{name} must be text such as "start_time" or "onset+500ms", not {text!r}.')
+        return {name: str(text) for name, text in sums.items() if text is not None}
+
+    @property
+    def wanted(self) -> list[str]:
+        """What may be names of columns in the table of trials."""
+        names = [] if self.label is None else [self.label]
+        names += [name for text in (*self.sums.values(), *self.keep) for name in names_in(text)]
+        return names + [name for edge, usual in USUAL_COLUMNS.items() if edge not in self.sums for name in usual]

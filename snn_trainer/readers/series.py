@@ -1,0 +1,129 @@
+"""Targets that change within a trial: a sampled signal, resampled onto the bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..trials.binning import slack_of
+from ..trials.limits import check_size
+from .choice import Tally
+from .labels import targets_of
+from .request import Request
+from .table import Table, shortlist
+
+_GAP = 1.75  # Usual intervals between two samples, from which on one is missing between them.
+_MOST_STATES = 20  # Distinct whole numbers up to which one target a step is a class.
+
+
+@dataclass
+class Series:
+    """(n, K) ``values``, NaN where they were not measured, at (n,) ``times`` in seconds."""
+
+    name: str
+    times: np.ndarray
+    values: np.ndarray
+
+    def __post_init__(self) -> None:
+        known = np.isfinite(self.times)
+        self.times, self.values = self.times[known], self.values[known]
+        steps = np.diff(self.times)
+        if not (steps > 0).any():
+            raise InputError(f"{self.name} needs samples at two different times at least.")
+        if (steps < 0).any():
+            at = int((steps < 0).argmax())
+            raise InputError(
+                f"the times of {self.name} must ascend, but {self.times[at + 1]:g} s follows {self.times[at]:g} s."
+            )
+        self.interval = float(np.median(steps[steps > 0]))
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return float(self.times[0]), float(self.times[-1]) + self.interval * (1 - 1e-3)
+
+    def resampled(self, start: float, steps: int, dt: float, *, states: bool) -> np.ndarray:
+        """(steps, K) values in bins of ``dt`` ms from ``start`` on, NaN in a gap.
+
+        A bin takes the mean of its samples, if it has at least half of those that fit in it. Where samples are
+        further apart than bins, it takes the line between the two around its middle. ``states`` are never mixed: a
+        bin takes the last one at or before its middle.
+        """
+        edges = start + np.arange(steps + 1) * dt / 1000
+        middles = edges[:-1] + dt / 2000
+        after = np.searchsorted(self.times, middles + slack_of(middles, middles)).clip(1, len(self.times) - 1)
+        span = self.times[after] - self.times[after - 1]
+        share = (middles - self.times[after - 1]) / np.where(span > 0, span, np.inf)
+        left, right = self.values[after - 1], self.values[after]
+        result = left + share[:, None] * (right - left)
+        result[(np.abs(share - 0.5) > 0.5 + 1e-6) | (span > _GAP * self.interval)] = np.nan
+
+        fit = dt / 1000 / self.interval
+        if fit > 0.99:
+            bounds = np.searchsorted(self.times, edges - slack_of(edges, edges))
+            counts = np.diff(bounds)
+            filled = np.flatnonzero(counts)
+            sums = np.add.reduceat(self.values[: bounds[-1]], bounds[filled]) if len(filled) else result[:0]
+            result[filled] = sums / counts[filled, None]
+            result[counts < np.floor(fit + 0.01) / 2 - 0.5] = np.nan
+        if states:
+            result = np.where(np.isnan(result), np.nan, np.where(share[:, None] >= 1, right, left))
+        return result
+
+
+def are_classes(values: np.ndarray, request: Request) -> bool:
+    """Whether (n, K) targets, one row a step, are classes: text, one-hot rows, or one of a few whole numbers."""
+    if request.classes is not None or values.dtype == object:
+        return True
+    known = values[np.isfinite(values).all(1)]
+    if request.regression or (known % 1 != 0).any():
+        return False
+    return is_one_hot(known) or (values.shape[1] == 1 and len(np.unique(known)) <= _MOST_STATES)
+
+
+def is_one_hot(values: np.ndarray) -> bool:
+    return values.shape[1] > 1 and bool(np.isin(values, (0, 1)).all()) and values.sum(1).max(initial=0) == 1
+
+
+def step_targets(
+    per_trial: Sequence[np.ndarray], request: Request, unusable: dict[str, np.ndarray], *, classes: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """The arguments of ``Trials`` for (T_i, K) targets with NaN gaps, and lines for the report.
+
+    ``unusable`` gives further reasons not to score a step, each for all trials' steps end to end.
+    """
+    name, values = str(request.targets), np.concatenate(per_trial)
+    lengths = np.array([len(trial) for trial in per_trial])
+    steps = Tally("steps with a target", len(values))
+    if classes and values.shape[1] > 1:
+        if not is_one_hot(np.nan_to_num(values)):
+            raise InputError(f"--classes needs one target a step, but {name} has {values.shape[1]}.")
+        values = np.where(values.sum(1) == 1, values.argmax(1), np.nan)[:, None]
+    known = values[:, 0] != "" if values.dtype == object else np.isfinite(values).all(1)
+    steps.keep(known, f"in gaps of {name}; they stay in the trials, unscored")
+    for reason, bad in unusable.items():
+        steps.keep(~bad, f"{reason}; they stay in the trials, unscored")
+    steps.require_some(f"Are {name} and the spikes on one clock, and in one unit?")
+
+    lines, names = steps.lines(), None
+    if classes:
+        column = Table(name, {name: values[:, 0]}, len(values))
+        scored, names = targets_of(column, name, steps.kept, request.classes, request.regression)
+        lines.append(f"note: {name} is taken as a class at each step; --regression takes numbers as values")
+    else:
+        scored = values[steps.kept].astype(np.float32)
+        constant = np.ptp(scored, axis=0) == 0
+        if constant.all():
+            raise InputError(f"{name} never changes, so there is nothing to learn.")
+        if constant.any():
+            scored = scored[:, ~constant]
+            which = shortlist(np.flatnonzero(constant) + 1)
+            lines.append(f"note: of the {len(constant)} values of {name}, number {which} never changes and is left out")
+    check_size("The targets", (lengths.max(), len(lengths), *scored.shape[1:]), np.float32)
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    mask[mask.copy()] = steps.kept
+    targets = np.zeros(mask.shape + scored.shape[1:], scored.dtype)
+    targets[mask] = scored
+    mask_or_none = None if steps.kept.all() else mask.T
+    return {"targets": targets.swapaxes(0, 1), "mask": mask_or_none, "classes": names, "per_step": True}, lines

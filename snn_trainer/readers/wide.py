@@ -1,0 +1,138 @@
+"""Tables that give each unit a column of spike times, or a row."""
+
+import re
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from . import numerals
+from .request import Request
+from .sheets import Sheet
+from .spikes import TIME_COLUMNS, UNIT_COLUMNS, Spikes, ascends, from_table, from_trains, repeats, unpadded
+from .table import Table, as_cells, key, matches, shortlist, split_unit
+
+_UNIT_WORDS = {*map(key, UNIT_COLUMNS), "n", "u", "ch", "channel", "sig", "su"}
+_FEWEST = 4  # Spikes in the longest train. A row of (unit, time, amplitude) may ascend too.
+
+
+def from_sheet(sheet: Sheet, request: Request) -> Spikes:
+    """The spikes in a table, whether it has a row for each spike or a line for each unit."""
+    problem = None
+    if request.units_in is None:
+        try:
+            return from_table(sheet.table(), request.unit_column, request.time_column)
+        except InputError as error:
+            if request.unit_column or request.time_column:
+                raise
+            problem = error
+    spikes = _read(sheet, request.units_in)
+    if spikes is not None:
+        return spikes
+    if re.search("--(unit|time)-column|more cells|rows of a", str(problem)):
+        raise InputError(f"{problem} If each unit has a column or a row of times, give --units-in columns or rows.")
+    raise problem or InputError(f"{sheet.source} holds no spikes.")
+
+
+def from_columns(columns: Any, request: Request) -> Spikes | None:
+    """The spikes in a DataFrame or dict with a line for each unit. None if it is anything else."""
+    if request.unit_column or request.time_column or not (isinstance(columns, Mapping) or hasattr(columns, "columns")):
+        return None
+    names = [str(name) for name in columns]
+    named = [any(matches(name, names) for name in known) for known in (UNIT_COLUMNS, TIME_COLUMNS)]
+    arrays = [np.asarray(columns[name], object) for name in columns]
+    is_long = named[1] and not (named[0] and all(np.ndim(x) for array in arrays[-1:] for x in array.flat[:1]))
+    if len(names) < 2 or any(x.ndim != 1 for x in arrays) or (is_long and request.units_in is None):
+        return None
+    texts = [[" ".join(map(str, x)) if np.ndim(x) else x for x in array] for array in arrays]
+    rows = [names, *zip_longest(*(as_cells(np.array(x, object)) for x in texts), fillvalue="")]
+    cells = np.array(rows, object)
+    sheet = Sheet("spikes", cells, np.arange(len(cells)), np.zeros(len(cells), bool), set(), decimal=".")
+    return _read(sheet, request.units_in, headed=True)
+
+
+def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes | None:
+    cells, lines = sheet.cells[~sheet.comment], sheet.lines[~sheet.comment]
+    numeric = [any(map(_starts_times, row)) for row in cells[:200]]
+    if not any(numeric):
+        return None
+    first = numeric.index(True)
+    title = max(first - 1, 0) if (cells[max(first - 1, 0)] != "").sum() > 1 else first
+    notes = [f"line {shortlist(lines[:title])} holds no times and is taken as a title"] if title else []
+    cells, lines = cells[title:], lines[title:]
+    used = np.flatnonzero((cells != "").any(0))
+    cells = cells[:, used[0] : used[-1] + 1]
+    if cells.shape[1] == 2 and any(re.search(r"\d[\s,;]+-?\d+\.|^\[", cell) for cell in cells[:, 1]):
+        rows = [[name, *re.split(r"[\s,;]+", times.strip("[]() "))] for name, times in cells]  # Lists in one cell.
+        cells = np.array(list(zip_longest(*rows, fillvalue="")), object).T
+        units_in = units_in or "rows"
+
+    top = int(headed or _are_names(cells[0], cells[1:]))
+    left = int(_are_names(cells[top:, 0], cells[top:, 1:]) or (top and cells[0, 0] == ""))
+    body = cells[top:, left:]
+    grid = Table(sheet.source, {"times": body.ravel()}, body.size, lines[top:].repeat(body.shape[1]), sheet.decimal)
+    grid.semicolons = sheet.semicolons
+    if units_in is None and grid.values("times").dtype.kind == "U":
+        return None
+    times = grid.numbers("times").reshape(body.shape)
+
+    ways = {"columns": (cells[0, left:] if top else None, times.T), "rows": (cells[top:, 0] if left else None, times)}
+    if units_in is None:
+        fits = [way for way, (names, trains) in ways.items() if _are_trains(names, trains)]
+        if len(fits) == 2:
+            fits = [way for way in fits if _name_units(ways[way][0], cells[0, 0] if way == "rows" else "")] or fits
+        if len(fits) != 1:
+            return None
+        units_in = fits[0]
+    names, trains = ways[units_in]
+    if names is None:
+        ids = np.arange(1, len(trains) + 1)
+    elif len(set(names) - {""}) < len(names):
+        raise InputError(
+            f"{sheet.source}: each unit needs a name of its own, but the {units_in} are {shortlist(names)}."
+        )
+    else:
+        ids = names.astype(np.int64) if all(re.fullmatch(r"0|[1-9]\d{0,14}", name) for name in names) else names
+    spikes = from_trains(sheet.source, ids, [unpadded(train) for train in trains])
+    stated = {split_unit(name)[1] for name in cells[0]} - {None} if top else set()
+    spikes.stated_unit = stated.pop() if len(stated) == 1 else None
+    spikes.notes += [*notes, f"each of the {len(ids)} {units_in} is read as one unit's spike times"]
+    return spikes
+
+
+def _starts_times(cell: str) -> bool:
+    return numerals.is_number(cell) or bool(re.match(r"\[?\s*-?\d+\.\d", cell))
+
+
+def _are_names(edge: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether a table's first row or column names the others: it is text, or whole numbers that cannot be times."""
+    words = [cell for cell in edge if cell]
+    texts = sum(numerals.number(cell, ".") is None and numerals.number(cell, ",") is None for cell in words)
+    if texts and (texts >= len(words) / 2 or all(map(str.isdigit, words[1:]))):
+        return True
+    if len(words) < 2 or "" in edge[1:] or not all(map(str.isdigit, words)) or len(set(words)) < len(words):
+        return False
+    counts = [int(word) for word in words] in (list(range(len(words))), list(range(1, len(words) + 1)))
+    return counts or any(re.search(r"\d[.,]\d", cell) for cell in rest.flat)
+
+
+def _name_units(names: np.ndarray | None, header: str = "") -> bool:
+    stems = set() if names is None else {re.sub(r"\d+\w?$", "", key(split_unit(name)[0])) for name in names}
+    return key(header) in _UNIT_WORDS or (len(stems) == 1 and stems <= _UNIT_WORDS)
+
+
+def _are_trains(names: np.ndarray | None, lines: np.ndarray) -> bool:
+    """Whether each row of ``lines`` looks like one unit's spike times, with any padding at its end."""
+    if lines.size == 0 or (names is not None and len(set(names) - {""}) < len(names)):
+        return False
+    trains = [unpadded(line) for line in lines[:2000]]
+    sizes = [len(train) for train in trains]
+    if any(repeats(train) or np.isnan(line[: len(train)]).any() for train, line in zip(trains, lines, strict=False)):
+        return False
+    if _name_units(names):
+        return True
+    counts = any(len(train) > 2 and (np.diff(train) == 1).all() for train in trains)
+    uneven = min(sizes) < max(sizes) or max(sizes) > len(lines) != 2
+    return all(map(ascends, trains)) and max(sizes) >= _FEWEST and uneven and not counts
