@@ -57,7 +57,7 @@ def sampling_waits() -> Iterator[list[bool]]:
                 frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._current_frames()[watched])
             ]
             samples.append(
-                any(name.startswith(("snn_trainer.training.feed", "snn_trainer.trials")) for name in modules)
+                any(name.startswith(("snn_trainer.training.batches", "snn_trainer.trials")) for name in modules)
             )
 
     sampler = threading.Thread(target=sample)

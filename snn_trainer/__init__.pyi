@@ -15,7 +15,6 @@ from .cells import Cell as Cell
 from .cells import CubaLIF as CubaLIF
 from .cells import Leaky as Leaky
 from .cells import Parameter as Parameter
-from .diagnostics.watch import watch as watch
 from .errors import DivergedError as DivergedError
 from .errors import InputError as InputError
 from .errors import TrainingWarning as TrainingWarning
@@ -31,14 +30,16 @@ from .networks import Stack as Stack
 from .networks import SumPool as SumPool
 from .nir import from_nir as from_nir
 from .nir import to_nir as to_nir
-from .optim import as_scheduler as as_scheduler
 from .recording import Recording as Recording
 from .runs import History as History
 from .runs import TensorBoard as TensorBoard
 from .runs import load_network as load_network
 from .study import crossvalidate as crossvalidate
 from .training import Classifier as Classifier
+from .training import Regressor as Regressor
 from .training import Trainer as Trainer
+from .training.optimisers import as_scheduler as as_scheduler
+from .training.watch import watch as watch
 from .trials import Augment as Augment
 from .trials import Trials as Trials
 from .windows import Window as Window

@@ -5,8 +5,7 @@ the Trainer ``devices=N``; after ``join`` it uses every process's devices by def
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -83,7 +82,7 @@ def join(
 
 
 def _share_of_gpus(environment: Mapping[str, str]) -> list[int] | None:
-    """Which of the GPUs that a SLURM task can see are its own. JAX by itself would take one, and leave the rest idle."""
+    """Which of the GPUs that a SLURM task can see are its own. JAX alone would take one, and leave the rest idle."""
     visible = environment.get("CUDA_VISIBLE_DEVICES") or environment.get("ROCR_VISIBLE_DEVICES")
     if not visible or "JAX_LOCAL_DEVICE_IDS" in environment:
         return None
@@ -139,26 +138,16 @@ class Placement:
         return share if self.mesh is None else map_trials(self._spread, share)
 
     def vote(self, value: int) -> Any:
-        """One entry a device, holding its process's ``value``."""
-        votes = np.full(self.devices // self.processes, value, np.int32)
-        return votes if self.mesh is None else self._spread(votes, 0)
+        """Among joined processes: one entry a device, holding its process's ``value``."""
+        if self.processes == 1:
+            return None
+        return self._spread(np.full(self.devices // self.processes, value, np.int32), 0)
 
     def everywhere(self, values: Any) -> Any:
         """Inside a compiled step: have every device hold all of ``values``."""
         if self.mesh is None:
             return values
         return jax.lax.with_sharding_constraint(values, NamedSharding(self.mesh, PartitionSpec()))
-
-    @contextmanager
-    def tracing(self) -> Iterator[None]:
-        """BrainPy's run-time checks, as in its Dropout, call the host in order. Several devices cannot."""
-        callback = jax.debug.callback
-        if self.mesh is not None:
-            jax.debug.callback = lambda *args, **options: callback(*args, **{**options, "ordered": False})
-        try:
-            yield
-        finally:
-            jax.debug.callback = callback
 
     def replicate(self, value: Any) -> Any:
         if self.mesh is None:

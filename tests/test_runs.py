@@ -22,7 +22,7 @@ from survivor import fit, make
 
 import snn_trainer as st
 from snn_trainer.runs import RunFolder, checkpoint, schema
-from snn_trainer.training import fitting
+from snn_trainer.training.compiled import Compiled
 
 EPOCHS = 5
 
@@ -59,12 +59,12 @@ def test_the_folder_holds_what_it_should(unbroken):
 
 @pytest.mark.parametrize(("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
 def test_a_signal_finishes_the_step_saves_and_resumes_exactly(number, raised, unbroken, tmp_path, monkeypatch, capsys):
-    def interrupted(trainer, batch, update, *rest, dispatch=fitting.dispatch):
-        if update == 9:
+    def interrupted(compiled, *args, call=Compiled.call, **options):
+        if options["label"] == "update 10":
             signal.raise_signal(number)
-        return dispatch(trainer, batch, update, *rest)
+        return call(compiled, *args, **options)
 
-    monkeypatch.setattr(fitting, "dispatch", interrupted)
+    monkeypatch.setattr(Compiled, "call", interrupted)
     with pytest.raises(raised):
         fit(make(), EPOCHS, tmp_path)
     assert "resume=True" in capsys.readouterr().err

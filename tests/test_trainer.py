@@ -196,7 +196,7 @@ def test_like_lengths_share_batches_and_every_trial_is_seen_once():
     lengths = np.tile([3, 4, 5, 9, 10, 40], 6)
     trials = st.Trials([np.ones((n, 3)) for n in lengths], np.arange(36.0))
     trainer = st.Trainer(toys.Linear(), data=trials, batch_size=4)
-    epochs = [list(trainer._feed.training(epoch, 0)) for epoch in range(3)]
+    epochs = [list(trainer._batches.training(epoch, 0, None)) for epoch in range(3)]
     for batches in epochs:
         assert sorted(np.concatenate([b.targets for b in batches])) == list(range(36))
         assert sorted(b.steps for b in batches) == [5] * 4 + [10] * 3 + [40] * 2
@@ -208,7 +208,8 @@ def test_data_kept_on_the_device_trains_alike(monkeypatch):
         return st.Trainer(toys.Linear(channels=5), data=toys.trials(), batch_size=4, by_length=True).f_train(2)
 
     streamed = losses()
-    monkeypatch.setattr(resident, "suits", lambda _: True)
+    monkeypatch.setattr(resident, "room", lambda: 2**20)
+    monkeypatch.setattr(resident, "_PIECE_BYTES", 500)
     np.testing.assert_array_equal(losses(), streamed)
 
 

@@ -94,7 +94,10 @@ def test_a_variable_changes_without_a_compile():
 
 
 def test_clipping_is_by_the_global_norm():
-    free, clipped = (st.Trainer(toys.stack(), toys.sgd(), toys.trials(), clip_norm=norm) for norm in (None, 0.01))
+    free, clipped = (
+        st.Trainer(toys.stack(frozen=("tau", "tau_adapt", "a", "b")), toys.sgd(), toys.trials(), clip_norm=norm)
+        for norm in (None, 0.01)
+    )
     (_, gradient), (_, step) = toys.gradient(free), toys.gradient(clipped)
     norm = clipped.history.grad_norm[0]
     assert norm > 0.1 and norm == pytest.approx(np.sqrt(sum((g**2).sum() for g in gradient.values())), rel=0.02)

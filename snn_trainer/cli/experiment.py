@@ -48,7 +48,7 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
     for name, data in ((args.trials, trials), (args.test, test)):
         try:
             if data is not None:
-                checker._checker.scoring(data, checker.window)
+                checker.check(data)
         except InputError as error:
             raise InputError(f"{name or 'The built-in task'}: {error}") from None
 
@@ -67,9 +67,9 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
         callbacks=[TensorBoard(out / "tensorboard")] if args.tensorboard else [],
     )  # fmt: skip
 
-    if trainer._progress.best:
+    metrics = trainer.summary()
+    if "best_epoch" in metrics:
         trainer.restore_best()
-    metrics = trainer._progress.scores()
     if test is not None:
         metrics |= {f"test_{name}": value for name, value in trainer.evaluate(test).items()}
         if kind is BuiltInCuedReport:

@@ -27,6 +27,5 @@ def rebuild(run: str, *, last: bool, backend: str, scoring: bool) -> Trainer:
             f"{saved['class']} had its own {' and '.join(saved['hooks'])}, which the run folder does not hold. "
             f"These are a plain {type(trainer).__name__}'s scores."
         )
-    trainer._checker.class_names = config["classes"] and tuple(config["classes"])
-    trainer._checker.labels_by_step = config["labels_by_step"]
+    trainer.restore(run, best=not last)
     return trainer

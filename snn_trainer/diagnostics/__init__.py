@@ -1,1 +1,1 @@
-"""What makes training explain itself: health checks, watched values, and plain words for tracing errors."""
+"""Another path to names of ``snn_trainer.training``."""

@@ -20,7 +20,7 @@ _SCHEDULE_LENGTHS = ("optimiser.schedule.T_max", "optimiser.schedule.decay_steps
 
 def _config_2(config: Json) -> Json:
     added = {"rule": "bptt", "substeps": 1, "signs": None, "masks": None}
-    return config | {"trainer": added | config["trainer"]}
+    return config | {"notes": {}, "trainer": added | config["trainer"]}
 
 
 def _notes_2(notes: Json) -> Json:
@@ -72,7 +72,8 @@ def _differences(name: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]
         old = dict(enumerate(old))
         new = dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
+        # A digest of trials may cover more fields than the version that stored it knew.
+        for key in old if name in ("data", "validation") else old | new:
             yield from _differences(f"{name}.{key}", old.get(key), new.get(key))
     elif repr(old) != repr(new) and old != new:  # By its text, NaN equals itself.
         yield name, old, new

@@ -1,28 +1,54 @@
-"""Checking trials against the network and the window, on the host, before anything is trained."""
+"""Checking what the user gives: trials, before anything is trained; the arguments of ``fit``; what hooks return."""
 
+import inspect
+import json
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ..errors import InputError, warn
+from ..batch import Batch
+from ..errors import InputError, warn, whole_number
 from ..networks import Driver
 from ..trials import Trials
+from ..trials.loaders import as_source
 from ..windows import Window, host_mask
 
 _BLOCK = 2**22  # Steps times trials that are looked at together.
 
 
 class Checker:
+    """Checks trials against the network and the window, on the host, and remembers what their labels were like."""
+
     def __init__(self, driver: Driver, *, classes: bool, width: int | None) -> None:
-        self._driver, self._classes, self._width = driver, classes, width
+        self._driver = driver
+        self.has_classes = classes
+        self.width = width
+        self.class_count = 0  # One more than the largest label so far.
         self._passed: weakref.WeakKeyDictionary[Trials, Window] = weakref.WeakKeyDictionary()
         self._awaiting_width: list[tuple[Trials, Window]] = []
         self.class_names: tuple[str, ...] | None = None
         self.labels_by_step: bool | None = None  # In the first labelled trials; unlabelled ones are answered alike.
 
+    def labels(self) -> dict[str, Any]:
+        """For a run's config.json."""
+        return {"classes": self.class_names, "labels_by_step": self.labels_by_step}
+
+    def adopt_labels(self, config: Mapping[str, Any]) -> None:
+        if self.labels_by_step is None:
+            self.class_names = config["classes"] and tuple(config["classes"])
+            self.labels_by_step = config["labels_by_step"]
+
     def inputs(self, trials: Trials) -> None:
+        if not isinstance(trials, Trials):
+            raise InputError(
+                f"This takes st.Trials, not a {type(trials).__name__}. Wrap (T, N, F) inputs: st.Trials(X)."
+            )
         self._driver.accept_dt(trials.dt)
+        self._driver.accept_channels(trials.channels)
         channels = self._driver.channels
         if channels is not None and trials.channels != channels:
             raise InputError(
@@ -45,17 +71,19 @@ class Checker:
                 f"The window {window} is empty in {empty.sum()} of {len(trials)} trials, first in trial "
                 f"{empty.argmax()}. They get no weight."
             )
-        if self._width is None and self._classes:
+        if self.width is None and self.has_classes:
             self._awaiting_width.append((trials, window))
         else:
             self._passed[trials] = window
 
     def learn_width(self, width: int) -> None:
         """A user's network shows its number of outputs only while its first step is traced, still before any update."""
-        self._width = width
-        waiting, self._awaiting_width = self._awaiting_width, []
+        self.width = width
+        waiting = self._awaiting_width
+        self._awaiting_width = []
         for trials, window in waiting:
             self._targets(trials, window)
+            self._passed[trials] = window
 
     def _names(self, names: tuple[str, ...] | None) -> None:
         known = self.class_names
@@ -70,31 +98,34 @@ class Checker:
         first = trials[0].targets
         if first is not None and self.labels_by_step is None:
             self.labels_by_step = trials.per_step
-        if first is None or not (self._classes or first.dtype.kind == "f"):
+        if first is None or not (self.has_classes or first.dtype.kind == "f"):
             return
-        if self._classes and first[(0, 0) if trials.per_step else 0].size > 1:
+        if self.has_classes and first[(0, 0) if trials.per_step else 0].size > 1:
             raise InputError("A Classifier takes class numbers, (N,) or (T, N). For one-hot targets use argmax(-1).")
         for start, mask in _blocks(trials, window):
             targets = trials[start : start + mask.shape[1]].targets
             assert targets is not None
             if not trials.per_step:
-                targets, mask = targets[None], np.atleast_2d(mask.any(0))
+                targets = targets[None]
+                mask = np.atleast_2d(mask.any(0))
             targets = targets.reshape(*mask.shape, -1)
             bad = ~np.isfinite(targets)
-            if self._classes:
-                bad |= (targets < 0) | (targets >= (self._width or np.inf)) | (targets != np.round(targets))
+            if self.has_classes:
+                bad |= (targets < 0) | (targets >= (self.width or np.inf)) | (targets != np.round(targets))
             bad &= mask[..., None]
             if bad.any():
                 trial, step, column = np.argwhere(bad.swapaxes(0, 1))[0]
-                place = (
-                    f"trial {start + trial} has {targets[step, trial, column]}" + f" at step {step}" * trials.per_step
+                when = f" at step {step}" if trials.per_step else ""
+                raise InputError(
+                    f"targets: trial {start + trial} has {targets[step, trial, column]}{when}. {self._rule()}"
                 )
-                raise InputError(f"targets: {place}. {self._rule()}")
+            if self.has_classes and mask.any():
+                self.class_count = max(self.class_count, int(targets[mask].max()) + 1)
 
     def _rule(self) -> str:
-        if not self._classes:
+        if not self.has_classes:
             return "Targets must be finite inside the window; mark steps that have none with Trials(mask=...)."
-        top = "" if self._width is None else f" to {self._width - 1}, as the network has {self._width} outputs"
+        top = "" if self.width is None else f" to {self.width - 1}, as the network has {self.width} outputs"
         return f"Labels are whole numbers from 0{top}; mark steps that have none with Trials(mask=...)."
 
 
@@ -103,3 +134,84 @@ def _blocks(trials: Trials, window: Window) -> Iterator[tuple[int, np.ndarray]]:
     for start in range(0, len(trials), size):
         block = trials[start : start + size]
         yield start, host_mask(window, block.steps, block.events, block.lengths, block.mask)
+
+
+def checked_source(name: str, source: Any, required: bool = False) -> Any:
+    if isinstance(source, Iterator):
+        raise InputError(
+            f"{name} is a generator, which would be spent after one epoch. Pass a callable that makes a new one: "
+            "make_batches, not make_batches()."
+        )
+    if not isinstance(source, Trials) and not callable(as_source(source)) and (required or source is not None):
+        raise InputError(
+            f"{name} must be st.Trials, a PyTorch or tonic data set or loader, or a callable that yields "
+            f"(X, Y, onset) batches, not a {type(source).__name__}."
+        )
+    return source
+
+
+def check_fit(
+    epochs: int,
+    data: Any,
+    validation: Any,
+    run: Any,
+    resume: bool,
+    overwrite: bool,
+    monitor: str,
+    patience: int | None,
+    checkpoint_every: int | None,
+    notes: Any,
+) -> None:
+    whole_number("epochs", epochs, least=0)
+    if data is None:
+        raise InputError("This Trainer has no data to fit. Give it data=, or call train(X, Y, onset) yourself.")
+    if run is None and (resume or overwrite or checkpoint_every is not None or notes is not None):
+        raise InputError("resume, overwrite, checkpoint_every and notes need a run folder: fit(..., run='runs/a').")
+    if resume and overwrite:
+        raise InputError("resume continues a run and overwrite replaces it. Choose one.")
+    if validation is None and (patience is not None or monitor != "val_loss"):
+        raise InputError("patience and monitor go by validation scores: fit(..., validation=trials).")
+    if not monitor.startswith("val_"):
+        raise InputError(f"monitor must be 'val_loss' or 'val_' and a metric's name, not {monitor!r}.")
+    for name, value in (("patience", patience), ("checkpoint_every", checkpoint_every)):
+        if value is not None:
+            whole_number(name, value)
+    try:
+        json.dumps(dict(notes or {}))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"notes must be a dict that JSON can hold ({error}). For an array, use .tolist().") from None
+
+
+def check_outputs(trainer: Any, values: Any, batch: Batch) -> jax.Array:
+    values = getattr(values, "value", values)
+    if not isinstance(values, jax.Array) or values.ndim not in (2, 3) or values.shape[:2] != (batch.steps, batch.size):
+        came = getattr(values, "shape", type(values).__name__)
+        raise InputError(f"{_hook(trainer, 'forward')} must return ({batch.steps}, {batch.size}, outputs), not {came}.")
+    return values
+
+
+def check_per_trial(trainer: Any, hook: str, values: Any, batch: Batch) -> jax.Array:
+    values = getattr(values, "value", values)
+    if not isinstance(values, jax.Array | np.ndarray | np.number | float | int):
+        raise InputError(
+            f"{_hook(trainer, hook)} must return an array with one value a trial, not {type(values).__name__}."
+        )
+    values = jnp.asarray(values)
+    if jnp.iscomplexobj(values):
+        raise InputError(
+            f"{_hook(trainer, hook)} returned complex values. Return real ones: jnp.abs(z) ** 2, or z.real."
+        )
+    if values.shape != (batch.size,) and not (hook == "penalty" and values.ndim == 0):
+        raise InputError(
+            f"{_hook(trainer, hook)} must return one value a trial, shape ({batch.size},), not {values.shape}. Reduce "
+            "over time (axis 0) and outputs (axis 2) only, as st.losses does: the Trainer combines the real trials."
+        )
+    if hook == "loss" and not jnp.issubdtype(values.dtype, jnp.floating):
+        raise InputError(f"{_hook(trainer, hook)} returned {values.dtype}, which has no gradient. Return floats.")
+    return values.astype(trainer.driver.dtype)
+
+
+def _hook(trainer: Any, name: str) -> str:
+    code = getattr(inspect.unwrap(getattr(trainer, name)), "__code__", None)
+    place = f"{code.co_filename}, line {code.co_firstlineno}: " if code else ""
+    return f"{place}{type(trainer).__name__}.{name}"

@@ -7,63 +7,140 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import losses
-from ..batch import Batch
-from ..errors import InputError
+from ..batch import Batch, targets_per_step
+from ..errors import InputError, warn
 from ..trials import Trials
-from . import inference
-from .feed import Source
+from .batches import Source
+from .tally import Sums
 from .trainer import Trainer
 
 
 class Classifier(Trainer):
-    """A ``Trainer`` for class labels, by cross-entropy. The network has one output a class.
+    """A ``Trainer`` for class labels, by cross-entropy on what ``decide`` returns.
+
+    The loss, the accuracy and ``classify`` all go by ``decide``, so a subclass that reads its answer another way
+    overrides that one hook.
 
     Args:
-        pool: how the window's outputs become one answer: "mean", "max", "last", or "softmax" (the sum of each step's
-            softmax). None scores every step. "auto" is "mean" for a label a trial, and None for a label a step.
+        pool: how the window's outputs become one answer: "mean", "max", "last", "softmax" (the sum of each step's
+            softmax) or, for spiking outputs, "count" or "first_spike". None scores every step. "auto" is "mean" for a
+            label a trial, and None for a label a step.
+        population: how many outputs stand for each class, side by side; one by default. Their scores are averaged.
         options: as for ``Trainer``.
+
+    Example:
+        >>> import numpy as np
+        >>> import snn_trainer as st
+        >>> net = st.Stack(st.Readout(2, 2, weights=np.eye(2)), backend="loop")
+        >>> inputs = np.tile([[0.0, 1.0], [1.0, 0.0]], (10, 1, 1))  # (T, N, F)
+        >>> st.Classifier(net, pool="max").classify(st.Trials(inputs)).tolist()
+        [1, 0]
     """
 
     _has_classes = True
 
     def __init__(
-        self, net: Any, opt: Any = None, data: Source | None = None, *, pool: str | None = "auto", **options: Any
+        self,
+        net: Any,
+        opt: Any = None,
+        data: Source | None = None,
+        *,
+        pool: str | None = "auto",
+        population: int | None = None,
+        **options: Any,
     ) -> None:
         self.pool = pool
+        self.population = population
         super().__init__(net, opt, data, **options)
 
+    def decide(self, outputs: jax.Array, batch: Batch) -> jax.Array:
+        """The logits of the C classes: (B, C), or (T, B, C) to score each step of the window. The largest wins."""
+        scores = jnp.atleast_3d(outputs)
+        if pool := self._pool_for(batch):
+            scores = losses.pooled(scores, self.window.mask(batch), pool)
+        if self.population is None:
+            return scores
+        if scores.shape[-1] % self.population:
+            raise InputError(f"population={self.population} does not divide the {scores.shape[-1]} outputs.")
+        return scores.reshape(*scores.shape[:-1], -1, self.population).mean(-1)
+
     def loss(self, outputs: jax.Array, batch: Batch) -> jax.Array:
-        if outputs.ndim == 2 or outputs.shape[2] == 1:
+        """``-log softmax(decide(outputs))[label]``, shape (B,)."""
+        logits, mask = self._decision(outputs, batch)
+        if logits.shape[2] == 1:
             raise InputError("A Classifier needs one output a class, so at least 2. With 1, its loss is always 0.")
-        pool = self._pool_for(batch)
-        over_time = "mean" if pool else self.reduction
-        return losses.cross_entropy(outputs, batch.targets, self.window.mask(batch), over_time=over_time, pool=pool)
+        return losses.cross_entropy(logits, batch.targets, mask, over_time=self.reduction)
 
     def metrics(self, outputs: jax.Array, batch: Batch) -> dict[str, jax.Array]:
-        return {"accuracy": losses.accuracy(outputs, batch.targets, self.window.mask(batch), pool=self._vote(batch))}
+        """The "accuracy": 1 or 0 a trial or, with a label a step, the share of its window that is right."""
+        logits, mask = self._decision(outputs, batch)
+        return {"accuracy": losses.accuracy(logits, batch.targets, mask, pool=self._vote(logits, batch))}
 
-    def classify(self, trials: Trials) -> np.ndarray:
+    def classify(self, trials: Trials, *, noise: bool = False, seed: int = 0) -> np.ndarray:
         """The class of each trial (N,), -1 where its window is empty; or, with labels by step, of each step (T, N)."""
-        classes = inference.predict(self, trials)[1]
-        assert classes is not None
+        classes = self._runner(self._answers, noise, seed).collect(trials)["predictions"]
+        hooks = self._own_hooks()
+        known = self._checker.class_count
+        if "decide" not in hooks and {"loss", "metrics"} & hooks.keys() and 0 < known < (self._checker.width or 0):
+            warn(
+                f"{type(self).__name__} has its own loss or metrics, and {self._checker.width} outputs for {known} "
+                "classes, so classify gives the largest output's number, which may be no class. Move the pooling into "
+                "decide(outputs, batch), which the loss, the accuracy and classify share; or pass population=."
+            )
         return classes
 
+    def _decision(self, outputs: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        """Logits and their mask. One answer a trial looks like a trial of a single step."""
+        logits = jnp.asarray(self.decide(outputs, batch))
+        mask = self.window.mask(batch)
+        if logits.shape[:-1] == mask.shape:
+            return logits, mask
+        if logits.shape[:-1] == (batch.size,) and not targets_per_step(batch):
+            return logits[None], mask.any(0)[None]
+        raise InputError(
+            f"{type(self).__name__}.decide must return ({batch.steps}, {batch.size}, classes) or, with one label a "
+            f"trial, ({batch.size}, classes), not {logits.shape}."
+        )
+
     def _labels_by_step(self, batch: Batch) -> bool:
-        return bool(self._checker.labels_by_step) if batch.targets is None else batch._per_step
+        return bool(self._checker.labels_by_step) if batch.targets is None else targets_per_step(batch)
 
     def _pool_for(self, batch: Batch) -> str | None:
         if self.pool == "auto":
             return None if self._labels_by_step(batch) else "mean"
-        if self.pool is not None and batch._per_step:
+        if self.pool is not None and targets_per_step(batch):
             raise InputError(f"pool={self.pool!r} gives one answer a trial, but these trials have a label a step.")
         return self.pool
 
-    def _vote(self, batch: Batch) -> str | None:
+    def _vote(self, logits: jax.Array, batch: Batch) -> str | None:
         """A trial with one label gets one answer, even where every step is scored."""
-        return self._pool_for(batch) or (None if self._labels_by_step(batch) else "softmax")
+        if self._labels_by_step(batch):
+            return None
+        return "mean" if len(logits) == 1 else "softmax"
 
     def _conclude(self, outputs: jax.Array, batch: Batch) -> jax.Array:
-        mask, pool = self.window.mask(batch), self._vote(batch)
-        if pool is None:
-            return outputs.argmax(-1)
-        return jnp.where(mask.any(0), losses.pooled(outputs, mask, pool).argmax(-1), -1)
+        logits, mask = self._decision(outputs, batch)
+        pool = self._vote(logits, batch)
+        if pool is None and len(logits) == batch.steps:
+            return logits.argmax(-1)
+        return jnp.where(mask.any(0), losses.pooled(logits, mask, pool or "mean").argmax(-1), -1)
+
+    def _known_width(self) -> int | None:
+        return None if self.population or "decide" in self._own_hooks() else super()._known_width()
+
+    def _width_of(self, outputs: jax.Array, batch: Batch) -> int:
+        if self.population or "decide" in self._own_hooks():
+            return self._decision(outputs, batch)[0].shape[2]
+        return super()._width_of(outputs, batch)
+
+    def _pooled_sums(self, outputs: jax.Array, batch: Batch, mask: jax.Array) -> Sums:
+        """How many trials each constant answer would get right."""
+        if batch.targets is None:
+            return {}
+        hits = batch.targets[..., None] == jnp.arange(self._width_of(outputs, batch))
+        shares = (hits & mask[..., None]).sum(0) / jnp.maximum(mask.sum(0), 1)[:, None] if hits.ndim == 3 else hits
+        return {"labels": jnp.where(mask.any(0)[:, None], shares, 0).sum(0)}
+
+    def _frozen_settings(self) -> dict[str, Any]:
+        own = {"pool": self.pool, "population": self.population, "labels": bool(self._checker.labels_by_step)}
+        return super()._frozen_settings() | own

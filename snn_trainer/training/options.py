@@ -1,18 +1,23 @@
-"""Checks on a Trainer's attributes, which run whenever one is set."""
+"""A Trainer's settings, which are checked whenever one is set."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import brainpy.math as bm
+import numpy as np
 
 from ..backends.simulate import Chunking
-from ..diagnostics.tracing import KEPT, has_tracer, users_line
 from ..errors import InputError, one_of, positive, whole_number
 from ..losses import POOLS
 from ..trials import Augment, Trials
 from ..windows import Window
-from .feed import check_source
+from .checks import checked_source
+from .tracing import KEPT, has_tracer, users_line
 
+RULES = ("bptt", "eprop")
+
+_FIXED = ("net", "opt", "backend", "devices", "substeps", "signs", "masks")
 _TYPES: dict[str, tuple[Any, str]] = {
     "window": (Window, "a window such as st.after()"),
     "augment": (Augment | None, "st.Augment(...)"),
@@ -22,30 +27,86 @@ _TYPES: dict[str, tuple[Any, str]] = {
 }
 
 
-def check(name: str, value: Any, others: Mapping[str, Any]) -> None:
-    """``others`` are the attributes set so far."""
-    now = {**others, name: value}
+class FixedError(InputError, AttributeError):
+    """An attribute that only the constructor can set was assigned to."""
+
+
+class Options:
+    """The settings that ``Trainer`` documents."""
+
+    data: Trials | Callable[..., Iterable[Any]] | None
+    window: Window
+    batch_size: int | None
+    reduction: str
+    clip_norm: float | None
+    lr_scale: Mapping[str, float] | None
+    augment: Augment | None
+    seed: int
+    remat: int | None
+    truncate: int | None
+    micro_batch: int | None
+    by_length: bool | None
+    debug: bool
+    rule: str
+    substeps: int
+    signs: Mapping[str, np.ndarray] | None
+    masks: Mapping[str, np.ndarray] | None
+
+    def __init__(self, substeps: int, signs: Mapping[str, Any] | None, masks: Mapping[str, Any] | None) -> None:
+        vars(self)["substeps"] = whole_number("substeps", substeps)
+        vars(self)["signs"] = _read_only("signs", signs)
+        vars(self)["masks"] = _read_only("masks", masks)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED:
+            raise FixedError(f"A Trainer's {name} cannot be changed. Make another Trainer with {name}=.")
+        if name == "data":
+            value = checked_source(name, value)
+        _check(name, value, vars(self) | {name: value})
+        held = vars(self).get(name)
+        if isinstance(held, bm.Variable) and not isinstance(value, bm.Variable):
+            held.value = value
+        else:
+            super().__setattr__(name, value)
+
+
+def _check(name: str, value: Any, now: Mapping[str, Any]) -> None:
     if name in _TYPES and not isinstance(value, _TYPES[name][0]):
         raise InputError(f"{name} must be {_TYPES[name][1]}, not {value!r}.")
     if name == "reduction":
         one_of(name, value, ("mean", "sum"))
+    elif name == "rule":
+        one_of(name, value, RULES)
     elif name == "pool":
         one_of(name, value, ("auto", None, *POOLS))
     elif name == "seed" and whole_number(name, value, least=0) >= 2**32:
         raise InputError(f"seed must be below 2**32, not {value}.")
     elif name in ("remat", "truncate"):
         Chunking(now.get("remat"), now.get("truncate"))
-    elif name in ("batch_size", "micro_batch") and value is not None:
+    elif name in ("batch_size", "micro_batch", "population") and value is not None:
         whole_number(name, value)
     elif name == "clip_norm" and value is not None:
         positive(name, value)
-    elif name == "data" and value is not None:
-        check_source(name, value)
     elif isinstance(value, bm.TrainVar):
         raise InputError(f"self.{name} is a TrainVar, but only the network's are trained. Move it into the network.")
     elif not now.get("debug") and not isinstance(value, bm.Variable) and has_tracer(value):
         raise InputError(users_line() + KEPT)
-    if name in ("data", "batch_size", "by_length") and not isinstance(now.get("data"), Trials | None):
-        for option in ("batch_size", "by_length"):
+    data = now.get("data")
+    if name in ("data", "batch_size", "by_length") and not isinstance(data, Trials | None):
+        is_data_set = not callable(data) and not hasattr(data, "collate_fn")
+        for option in ["by_length"] if is_data_set else ["batch_size", "by_length"]:
             if now.get(option) is not None:
-                raise InputError(f"{option} has no effect on a callable, which makes its own batches. Leave it out.")
+                kind = "a data set" if is_data_set else "a callable or a loader, which makes its own batches"
+                raise InputError(f"{option} has no effect on {kind}. Leave it out.")
+
+
+def _read_only(name: str, arrays: Any) -> Mapping[str, np.ndarray] | None:
+    """A copy that raises when it is changed in place, since such a change would have no effect."""
+    if arrays is None:
+        return None
+    if not isinstance(arrays, Mapping):
+        raise InputError(f"{name} must be a dict from a weight's attribute path to an array, not {arrays!r}.")
+    copies = {path: np.array(values) for path, values in arrays.items()}
+    for values in copies.values():
+        values.flags.writeable = False
+    return MappingProxyType(copies)

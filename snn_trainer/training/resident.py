@@ -1,40 +1,64 @@
 """Keeping a training set on the accelerator, so that a step sends only its trials' indices."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ..batch import Batch, map_trials
+from ..batch import Batch, SpikeList, map_trials, stored_inputs
 from ..trials import Trials
 
-_MOST_BYTES = 2**31  # It passes through the host's memory in one piece.
+_PIECE_BYTES = 2**28  # What passes through the host's memory at a time.
 
 
-def suits(trials: Trials) -> bool:
-    """Whether there is an accelerator, and the trials would take under a quarter of its memory."""
+def room() -> int:
+    """The bytes that trials may take: a quarter of an accelerator's memory, and none of a CPU's."""
     device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        return False
-    room = min((device.memory_stats() or {}).get("bytes_limit", 0) // 4, _MOST_BYTES)
-    first = trials[0]
-    per_trial = first.inputs.nbytes + (0 if first.targets is None else first.targets.nbytes)
-    return len(trials) * per_trial <= room
+    return 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 0) // 4
 
 
 class Resident:
     def __init__(self) -> None:
         self._trials: Trials | None = None
+        self._whole: Batch | None = None  # All the trials, and one filler after them.
 
-    def take(self, trials: Trials, whole: Callable[[int], Batch], chosen: np.ndarray, size: int, steps: int) -> Batch:
-        """``whole(steps)`` makes a batch of all the trials and one filler after them."""
+    def holds(self, trials: Trials, assemble: Callable[[np.ndarray, int, int], Batch]) -> bool:
+        """Move the trials there if they fit. ``assemble(indices, size, steps)`` makes a batch of them."""
         if self._trials is not trials:
-            self._trials, self._whole = trials, jax.device_put(whole(int(trials.lengths.max())))
-        indices = np.pad(chosen, (0, size - len(chosen)), constant_values=len(trials)).astype(np.int32)
+            self._trials = trials
+            self._whole = None
+            if room():
+                self._whole = _upload(len(trials), partial(assemble, steps=int(trials.lengths.max())))
+        return self._whole is not None
+
+    def take(self, chosen: np.ndarray, size: int, steps: int) -> Batch:
+        assert self._whole is not None
+        indices = np.pad(chosen, (0, size - len(chosen)), constant_values=self._whole.size - 1).astype(np.int32)
         return _take(self._whole, indices, steps)
+
+
+def _upload(count: int, assemble: Callable[[np.ndarray, int], Batch]) -> Batch | None:
+    per_trial = sum(array.nbytes for array in jax.tree.leaves(assemble(np.arange(1), 1)))
+    if count * per_trial > room():
+        return None
+    *firsts, last = np.array_split(np.arange(count), min(count, -(-count * per_trial // _PIECE_BYTES)))
+    pieces = [jax.device_put(assemble(chosen, len(chosen))) for chosen in firsts]
+    pieces.append(jax.device_put(assemble(last, len(last) + 1)))
+    axes = map_trials(lambda _, axis: axis, pieces[0])
+    return jax.tree.map(lambda axis, *parts: jnp.concatenate(parts, axis), axes, *pieces)
 
 
 @partial(jax.jit, static_argnums=2)
 def _take(whole: Batch, indices: jax.Array, steps: int) -> Batch:
-    return map_trials(lambda values, axis: values[:steps, indices] if axis else values[indices], whole)
+    def pick(values: jax.Array, axis: int) -> jax.Array:
+        if axis == 0:
+            return values[indices]
+        picked = values[:steps, indices]
+        return jnp.pad(picked, [(0, steps - len(picked))] + [(0, 0)] * (picked.ndim - 1))
+
+    batch = map_trials(pick, whole)
+    inputs = stored_inputs(batch)
+    return batch.with_inputs(replace(inputs, steps=steps)) if isinstance(inputs, SpikeList) else batch

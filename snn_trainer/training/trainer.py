@@ -1,41 +1,53 @@
 """The Trainer."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import brainpy as bp
 import brainpy.math as bm
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .. import losses
+from ..backends.simulate import Chunking
 from ..batch import Batch
 from ..errors import InputError
-from ..networks import driver_for
-from ..optim import Updater
+from ..hardware.cost import count_cost
+from ..networks import Driver, Mode, driver_for
 from ..parallel import Placement
 from ..recording import Recording
 from ..runs import History, RunFolder
-from ..runs.loading import load_weights
 from ..trials import Augment, Trials
 from ..windows import Window, after
-from . import fitting, inference, options, startup
-from .checks import Checker
-from .compiled import Compiled, attributes_read
-from .feed import Feed, Source
-from .progress import Progress
+from . import config, eager, eprop, inference, loop, tally
+from .batches import Batches, Source, from_arrays
+from .callbacks import Callback, Checkpoints, EarlyStopping, Functions, Health, Interrupts, ProgressBar
+from .changes import Changes
+from .checks import Checker, check_fit, check_outputs, check_per_trial, checked_source
+from .compiled import Compiled
+from .options import Options
+from .passes import Conditions, Moment, Passes, accumulated
+from .state import TrainingState
+from .tally import Report, Sums
+from .update import Updater
+from .weights import Weights
+
+_HOOKS = ("forward", "loss", "metrics", "penalty", "decide")
 
 
-class Trainer:
+class Trainer(Options):
     """Trains a network to give each trial's target inside that trial's window, by squared error.
 
-    A new task is a subclass with its own ``loss``; ``metrics``, ``penalty`` and ``forward`` are optional. Any setting,
-    and any attribute that a hook reads, may be changed between steps. The step is then compiled again, unless the
-    value is held in a ``bm.Variable``.
+    A new task is a subclass with its own ``loss``; ``metrics``, ``penalty`` and ``forward`` are optional. A setting,
+    or anything that a hook reads, may be changed between steps. The step is then compiled again, unless the value is
+    held in a ``bm.Variable``. The arguments from ``devices`` on, but for ``debug`` and ``rule``, are fixed.
 
     Args:
-        net: a ``Stack``, any ``bp.DynamicalSystem``, or a ``brainstate.nn.Module``.
+        net: a ``Stack``, a ``Network``, any ``bp.DynamicalSystem``, or a ``brainstate.nn.Module``.
         opt: a BrainPy or optax optimiser; Adam at 0.002 by default.
         data: ``Trials``, or a callable that yields ``(X, Y, onset)`` batches or ``Trials`` afresh each epoch. If it
             has a parameter named ``epoch``, it is given the epoch's number from 0.
@@ -52,6 +64,19 @@ class Trainer:
         by_length: batch trials of like length together. By default, where over half of all steps would be padding.
         devices: split each batch over this many devices; see ``st.parallel``.
         debug: run the step uncompiled, so that ``print``, ``if`` and breakpoints see numbers.
+        rule: "bptt", or "eprop", the online rule whose memory does not grow with the trial.
+        backend: "native" (fused kernels, or an error), "loop", or "auto". By default the network's own, else "auto".
+        substeps: steps of a network of your own for each step of the data.
+        signs, masks: for a network of your own, by a weight's attribute path: the signs that it keeps, and where it
+            may be other than zero.
+
+    Example:
+        >>> import numpy as np
+        >>> import snn_trainer as st
+        >>> trials = st.Trials(np.ones((10, 4, 3)), np.full(4, 0.5), onsets=[2, 3, 4, 5])  # (T, N, F) and (N,)
+        >>> trainer = st.Trainer(st.Stack(st.Readout(3, 1), backend="loop"), data=trials)
+        >>> trainer.fit(2, progress=False).batch_loss.shape
+        (2,)
     """
 
     _has_classes = False
@@ -75,71 +100,108 @@ class Trainer:
         by_length: bool | None = None,
         devices: int | None = None,
         debug: bool = False,
+        rule: str = "bptt",
+        backend: str | None = None,
+        substeps: int = 1,
+        signs: Mapping[str, Any] | None = None,
+        masks: Mapping[str, Any] | None = None,
     ) -> None:
-        self.data, self.batch_size, self.by_length, self.augment, self.seed = data, batch_size, by_length, augment, seed
+        super().__init__(substeps, signs, masks)
+        self.batch_size = batch_size
+        self.by_length = by_length
+        self.data = data
         self.window = after() if window is None else window
-        self.reduction, self.clip_norm, self.lr_scale = reduction, clip_norm, lr_scale
-        self.remat, self.truncate, self.micro_batch, self.debug = remat, truncate, micro_batch, debug
-        self._placement, self._driver = Placement(devices), driver_for(net)
-        width = None if self._overrides("forward") else self._driver.width
-        self._checker = Checker(self._driver, classes=self._has_classes, width=width)
-        if isinstance(data, Trials):
-            self._checker.scoring(data, self.window)
-        self._updater = Updater(bp.optim.Adam(lr=2e-3) if opt is None else opt, self._driver)
+        self.augment = augment
+        self.seed = seed
+        self.reduction = reduction
+        self.rule = rule
+        self.clip_norm = clip_norm
+        self.lr_scale = lr_scale
+        self.remat = remat
+        self.truncate = truncate
+        self.micro_batch = micro_batch
+        self.debug = debug
+        self._placement = Placement(devices)
+        self._driver = driver_for(net, backend, self.substeps, signs, masks)
+        self._checker = Checker(self._driver, classes=self._has_classes, width=self._known_width())
+        if isinstance(self.data, Trials):
+            self.check(self.data)
+        self._passes = Passes(self._driver)
+        self._check_rule()
+        self._updater = Updater(bp.optim.Adam(lr=2e-3) if opt is None else opt, self._driver)  # Registers train vars.
         self._updater.scales(lr_scale)
-        self._progress, self._compiled, self._feed = Progress(), Compiled(self), Feed(self)
-        if isinstance(data, Trials):
-            startup.calibrate(self, data)
+        self._weights = Weights(self._driver, self._updater, self._placement)
+        self._batches = Batches(self, self._driver, self._checker, self._weights, self._placement)
+        self._compiled = Compiled(self, self._driver, self._updater, self._placement)  # Runs steps under bm.cls_jit.
+        self._changes = Changes(self._driver, self._updater, self._passes)
+        self._progress = TrainingState(list(self._updater.trained))
+        self._lesions: dict[str, np.ndarray] = {}
+        if isinstance(self.data, Trials):
+            self._weights.calibrate(self.data)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        options.check(name, value, vars(self))
-        held = vars(self).get(name)
-        if isinstance(held, bm.Variable) and not isinstance(value, bm.Variable):
-            held.value = value
-        else:
-            super().__setattr__(name, value)
+    # One update, and the hooks that it calls. They run inside the compiled step, on a whole batch.
 
-    if not TYPE_CHECKING:  # It would make type checkers accept any attribute.
+    def _one_update(self, batch: Batch, moment: Moment) -> Report:
+        scored = self.window.mask(batch).any(0).sum()
+        divisor = jnp.maximum(scored, 1).astype(self._driver.dtype) if self.reduction == "mean" else 1
+        grad = eager.grad if self.debug else bm.grad
 
-        def __getattribute__(self, name: str) -> Any:
-            if (read := attributes_read.get()) is not None:
-                read.add(name)
-            return object.__getattribute__(self, name)
+        def objective(part: Batch, keys: jax.Array, key: jax.Array) -> tuple[jax.Array, Sums]:
+            mode = self._mode(training=True, keys=keys, lesions=moment.lesions, progress=moment.progress)
+            mode = eprop.mode_for(self._driver, mode) if self.rule == "eprop" else mode
+            sums = self._passes.through(self._summed_scores, part, mode, key)
+            return sums["sum/loss"] / divisor, sums
 
-    @property
-    def net(self) -> Any:
-        return self._driver.net
+        before = self._updater.begin()
+        gradient = grad(objective, grad_vars=self._updater.trained, has_aux=True)
+        grads, sums = accumulated(gradient, batch, moment.key(), self.micro_batch, self._updater.trained, self.debug)
+        loss = sums["sum/loss"] / divisor
+        usable = jnp.isfinite(loss) & (scored > 0)
+        with self._updater.step(grads, before, usable, self.clip_norm, self.lr_scale) as step:
+            self.opt.update(step.grads)
+        return Report.of({"loss": loss, "signal": moment.signal(), **step.outcome, **sums})
 
-    @property
-    def opt(self) -> Any:
-        return self._updater.opt
+    def forward(self, batch: Batch) -> jax.Array:
+        """Reset the network and run it over the batch, as ``bm.for_loop`` would: the outputs (T, B, K).
 
-    @property
-    def history(self) -> History:
-        """Everything so far, over all calls of ``fit`` and ``train``."""
-        return self._progress.history()
-
-    # Hooks. They run inside the compiled step, on a whole batch.
+        To change the inputs, call ``super().forward(batch.with_inputs(x))``.
+        """
+        return self._passes.run(batch).outputs
 
     def loss(self, outputs: jax.Array, batch: Batch) -> jax.Array:
-        """One value a trial, shape (B,)."""
+        """One value a trial, shape (B,): ``(outputs - targets)²`` inside the window."""
         return losses.squared_error(outputs, batch.targets, self.window.mask(batch), over_time=self.reduction)
-
-    def metrics(self, outputs: jax.Array, batch: Batch) -> dict[str, jax.Array]:
-        """Further scores by name, each one value a trial. Their means go into ``evaluate`` and the history."""
-        return {}
 
     def penalty(self, rates: list[jax.Array], batch: Batch) -> jax.Array | float:
         """Added to each trial's loss. ``rates`` holds each spiking layer's (B, H) firing rates in Hz."""
         return 0.0
 
-    def forward(self, batch: Batch) -> jax.Array:
-        """The outputs (T, B, K). To change the inputs, call ``super().forward(batch.with_inputs(x))``."""
-        return self._driver.run(batch)
+    def metrics(self, outputs: jax.Array, batch: Batch) -> dict[str, jax.Array]:
+        """Further scores by name, each one value a trial. Their means go into ``evaluate`` and the history."""
+        return {}
 
     def rasters(self, batch: Batch) -> list[jax.Array]:
-        """For use in a hook: each spiking layer's differentiable (T, B, H) spikes. This runs the network again."""
-        return self._driver.rasters(batch)
+        """For use in a hook: each spiking layer's differentiable (T, B, H) spikes, from the outputs' own run."""
+        return self._passes.rasters(batch)
+
+    def _summed_scores(self, batch: Batch) -> Sums:
+        outputs = self._checked_forward(batch)
+        counts = self._passes.counts()
+        seconds = jnp.maximum(batch.lengths, 1).astype(self._driver.dtype)[:, None] * (self._driver.dt / 1000)
+        rates = [count / seconds for count in counts.values()]
+        loss = check_per_trial(self, "loss", self.loss(outputs, batch), batch)
+        loss += check_per_trial(self, "penalty", self.penalty(rates, batch), batch)
+        outputs = jax.lax.stop_gradient(outputs)
+        metrics = self.metrics(outputs, batch)
+        if not isinstance(metrics, dict) or "loss" in metrics:
+            raise InputError(
+                f'{type(self).__name__}.metrics must return a dict of per-trial values, none named "loss".'
+            )
+        scores = {"loss": loss} | {name: check_per_trial(self, "metrics", x, batch) for name, x in metrics.items()}
+        mask = self.window.mask(batch)
+        return tally.summed(scores, counts, batch, mask) | self._pooled_sums(outputs, batch, mask)
+
+    # Training.
 
     def fit(
         self,
@@ -152,9 +214,10 @@ class Trainer:
         monitor: str = "val_loss",
         patience: int | None = None,
         tolerance: float | None = None,
-        callbacks: Sequence[fitting.Callback] = (),
+        callbacks: Sequence[Callable[[Any, dict[str, Any]], Any]] = (),
         checkpoint_every: int | None = None,
         progress: bool = True,
+        notes: Mapping[str, Any] | None = None,
     ) -> History:
         """Train for ``epochs`` more epochs, and return this call's history. The last weights stay in place.
 
@@ -163,17 +226,35 @@ class Trainer:
             run: a folder for the settings, checkpoints, history and loss plot. Another run in it is refused.
             resume: continue the run in that folder exactly, or start it. ``epochs`` is then the total.
             overwrite: replace the run in that folder.
-            monitor: the score that picks the best epoch. Lower is better, unless its name ends in "accuracy".
+            monitor: the score that picks the best epoch. Lower is better, unless its name ends in "accuracy" or "r2".
             patience: stop after this many epochs in which it has not improved.
             tolerance: stop once an epoch's training loss is at most this.
             callbacks: functions of ``(trainer, row)``, called with each epoch's scores. Returning True stops.
             checkpoint_every: updates between checkpoints, besides the one at each epoch's end; 1000 by default.
             progress: show the loss and the time left on stderr.
+            notes: anything that JSON can hold, kept in the run's config.json under "notes".
         """
-        return fitting.Fit(
-            self, epochs, validation, run, resume, overwrite, monitor, patience, tolerance, callbacks,
-            checkpoint_every, progress,
-        )()  # fmt: skip
+        validation = checked_source("validation", validation)
+        check_fit(epochs, self.data, validation, run, resume, overwrite, monitor, patience, checkpoint_every, notes)
+        for source in (self.data, validation):
+            if isinstance(source, Trials):
+                self.check(source)
+        state = self._progress
+        total = epochs + (0 if resume else state.epochs.rows)
+        held_out = config.identify(validation)
+        functions = Functions(self, callbacks)
+        stopping = EarlyStopping(self._network_now, monitor, held_out, patience, tolerance, resume)
+        bar = ProgressBar(total, self._batches.count(), progress)
+        chain: list[Callback] = [stopping, Health(self._driver), bar, functions]
+        if run is not None:
+            settings = self._config(total, held_out, monitor) | {"notes": dict(notes or {})}
+            chain.append(
+                Checkpoints(run, settings, self._saved(), self._placement, resume, overwrite, checkpoint_every)
+            )
+        chain.append(Interrupts(self._placement.processes, total, run))
+        with self._compiled.holding():
+            updates = partial(self._epoch_of_updates, total, bool(callbacks))
+            return loop.fit(state, total, updates, partial(self._end_of_epoch, validation), chain)
 
     def f_train(self, epochs: int) -> np.ndarray:
         """``fit(epochs).batch_loss``."""
@@ -181,37 +262,312 @@ class Trainer:
 
     def train(self, X: Any, Y: Any, onset: Any = None) -> float:
         """One update on X (T, B, F), Y and onset (B,). Returns the loss before it."""
-        return fitting.one_update(self, Trials(X, Y, onsets=onset))
+        state = self._progress
+        trials = from_arrays(X, Y, onset)
+        self.check(trials)
+        batch = self._batches.single(trials, state.shapes, seed=(self.seed, state.started))
+        self._notice_changes(self._summed_scores)
+        state.note(*self._start_update(batch, progress=min(state.started / 500, 1.0)), state.by_hand)
+        Health(self._driver).after_single_update(state)
+        return state.loss
 
-    def evaluate(self, trials: Source) -> dict[str, float]:
-        """The loss, penalty included, and each metric, without dropout or noise."""
-        return inference.evaluate(self, trials)
+    def calibrate(self, trials: Trials | None = None, *, share: float | None = None) -> None:
+        """Scale each population's input weights until it fires on ``share`` of the steps; by default 0.02.
 
-    def predict(self, trials: Trials) -> np.ndarray:
-        """The outputs (T, N, K), zero past each trial's length."""
-        return inference.predict(self, trials)[0]
+        It looks at ``trials``, or else at the training data. A ``Stack`` or ``Network`` does this by itself.
+        """
+        trials = self._batches.sample() if trials is None else trials
+        self._checker.inputs(trials)
+        self._weights.calibrate(trials, share, requested=True)
 
-    def record(self, trials: Trials, *, layers: bool = True) -> Recording:
-        """What ``st.plots`` draws: the outputs and windows and, with ``layers``, each one's spikes and voltages."""
-        return inference.record(self, trials, layers)
+    def restart(self, data: Source | None = None, *, steps: int | None = None) -> None:
+        """Go back to the first weights, optimiser state and an empty history, and keep what has been compiled.
 
-    def input_gradients(self, trials: Trials) -> Any:
-        """The gradient of each trial's own loss with respect to its inputs, in the shape that the inputs came in."""
-        return inference.input_gradients(self, trials)
+        Args:
+            data: the training data from now on, such as the next fold. Calibration sees this alone.
+            steps: pad batches to at least this many steps, so that folds of unlike length share one compile.
+        """
+        self.data = self.data if data is None else data
+        if isinstance(self.data, Trials):
+            self.check(self.data)
+        self._batches.pad_to(steps)
+        self._weights.restart()
+        self._progress = TrainingState(list(self._updater.trained))
+        if isinstance(self.data, Trials):
+            self._weights.calibrate(self.data)
 
     def restore_best(self) -> None:
         """Load the weights of the best validation epoch."""
         if not self._progress.best:
             raise InputError("There is no best epoch yet. Train with fit(..., validation=trials).")
-        load_weights(self._driver, self._progress.best)
+        self._weights.load(self._progress.best)
 
     def restore(self, run: str | os.PathLike[str], *, best: bool = True) -> None:
-        """Load the network's weights from a run folder: the best, if it had validation, else the last."""
-        load_weights(self._driver, RunFolder(run).weights(best=best))
+        """Load the network's weights from a run folder: the best, if it had validation, else the last.
 
-    def _overrides(self, hook: str) -> bool:
-        return not getattr(getattr(self, hook), "__module__", "").startswith("snn_trainer.training.")
+        A Trainer without data also learns the run's class names, and refuses trials that number them otherwise.
+        """
+        folder = RunFolder(run)
+        self._weights.load(folder.weights(best=best))
+        if self.data is None and (folder.path / "config.json").exists():
+            self._checker.adopt_labels(folder.config())
+
+    # Using the network. With ``noise``, its noise is on, and ``seed`` fixes each trial's draws. Dropout stays off.
+
+    def check(self, trials: Trials) -> None:
+        """Raise an ``InputError`` that names the trial, unless these trials can be scored. Nothing is run."""
+        self._checker.scoring(trials, self.window)
+
+    def evaluate(self, trials: Source, *, by: Any = None, noise: bool = False, seed: int = 0) -> dict[Any, Any]:
+        """The loss, penalty included, and each metric, by name.
+
+        Args:
+            by: the name of a column of ``trials.info``, or (N,) values. The result then holds each value's scores.
+            noise: leave the network's noise on. Dropout stays off.
+            seed: of the draws, which are each trial's own.
+        """
+        runner = self._runner(self._summed_scores, noise, seed)
+        source = checked_source("What is evaluated", trials, required=True)
+        if by is None:
+            return runner.tally(source, self.window).scores(self.reduction)
+        return {value: sums.scores(self.reduction) for value, sums in runner.tallies(source, self.window, by).items()}
+
+    def predict(self, trials: Trials, *, noise: bool = False, seed: int = 0) -> np.ndarray:
+        """The outputs (T, N, K), zero past each trial's length. ``noise`` and ``seed`` are as for ``evaluate``."""
+        return self._runner(self._answers, noise, seed).collect(trials)["outputs"]
+
+    def record(self, trials: Trials, *, layers: bool = True, noise: bool = False, seed: int = 0) -> Recording:
+        """What ``st.plots`` draws: the outputs and windows and, with ``layers``, each one's spikes and voltages."""
+        results = self._runner(self._traces if layers else self._answers, noise, seed, record=layers).collect(trials)
+        return inference.recording(results, trials, self.window, self._driver, self._checker.class_names)
+
+    def input_gradients(self, trials: Trials) -> Any:
+        """The gradient of each trial's own loss with respect to its inputs, in the shape that the inputs came in."""
+        self.check(trials)
+        return self._runner(self._input_slopes).like_inputs(trials)
+
+    @contextmanager
+    def lesion(self, population: str, neurons: Any = None) -> Iterator[None]:
+        """Within ``with trainer.lesion("motor"):`` that population sends nothing; or only the listed ``neurons`` don't.
+
+        It holds for all that the Trainer runs, training included. Lesions may be nested.
+        """
+        before = self._lesions
+        factors = inference.lesion_factors(self._driver, population, neurons)
+        self._lesions = before | {population: factors * before.get(population, 1)}
+        try:
+            yield
+        finally:
+            self._lesions = before
+
+    def stream(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The network as it is now, one step at a time: ``y = stream(x)``, from (B, F) to (B, K) NumPy arrays.
+
+        It keeps its state from call to call, until ``stream.reset()``.
+        """
+        self._refuse_own_forward("stream")
+        return self._driver.stream(Mode(lesions=self._lesions))
+
+    def cost(self, trials: Trials) -> dict[str, Any]:
+        """What the network costs to run, counted as NeuroBench defines it: in all and, under "layers", for each.
+
+        "synaptic_operations" is the mean number a trial of non-zero inputs that meet a non-zero weight. There are also
+        "accumulates", "multiply_accumulates", "dense_operations", "activation_sparsity", "connection_sparsity" and
+        "footprint_bytes".
+        """
+        self._refuse_own_forward("cost")
+        self._checker.inputs(trials)
+        return count_cost(self._driver, Mode(lesions=self._lesions), (b for _, b in self._batches.evaluation(trials)))
+
+    def summary(self) -> dict[str, Any]:
+        """A run's metrics.json: the last epoch's training scores and, with validation, the best epoch's scores."""
+        return self._progress.scores()
+
+    @property
+    def net(self) -> Any:
+        """The network."""
+        return self._driver.net
+
+    @property
+    def opt(self) -> Any:
+        """The optimiser; an optax one comes dressed as BrainPy's."""
+        return self._updater.opt
+
+    @property
+    def backend(self) -> str:
+        """The back end that runs the network: "native" or "loop"."""
+        return self._driver.backend()[0]
+
+    @property
+    def devices(self) -> int:
+        """The number of devices that share each batch."""
+        return self._placement.devices
+
+    @property
+    def driver(self) -> Driver:
+        """The network as the Trainer runs it, with its step, signs and masks. Exports read it."""
+        return self._driver
+
+    @property
+    def history(self) -> History:
+        """Everything so far, over all calls of ``fit`` and ``train``."""
+        return self._progress.history()
+
+    # The host's side of an update.
+
+    def _epoch_of_updates(self, epochs: int, has_callbacks: bool) -> Iterator[None]:
+        """Start each of the updates that this epoch still lacks."""
+        state = self._progress
+        count = self._batches.count()
+        is_called = not isinstance(self.data, Trials)  # The user's code then runs between updates.
+        first = state.position
+        for position, batch in enumerate(self._batches.training(state.epochs.rows, first, state.shapes), first):
+            if position == first and (has_callbacks or is_called or state.started == state.fit_began_at):
+                self._notice_changes(self._summed_scores)
+            elif is_called:
+                self._notice_changes(self._summed_scores, thorough=False)
+            share = position / count if count else 0.0
+            state.pending.append(self._start_update(batch, (state.epochs.rows + share) / epochs))
+            if is_called:
+                self._compiled.release()
+            yield
+
+    def _start_update(self, batch: Batch, progress: float) -> tuple[Report, dict[str, float]]:
+        """The report stays on the device; the watched scalars come with it."""
+        state = self._progress
+        if state.started == 0:
+            self._weights.agree(self.seed)
+        numbers = np.array([self.seed, state.started], np.uint32)
+        moment = Moment(numbers, np.float32(progress), self._placement.vote(state.received), self._lesions)
+        return self._call_step(self._one_update, batch, moment, label=f"update {state.started + 1}", keep=True)
+
+    def _end_of_epoch(self, validation: Source | None) -> dict[str, Any]:
+        self._compiled.release()
+        state = self._progress
+        row = state.epoch_row(self.reduction, self._driver, self.window)
+        if validation is not None:
+            runner = self._runner(self._summed_scores, checked=isinstance(validation, Trials))
+            state.validation = runner.tally(validation, self.window)
+            row |= {f"val_{name}": value for name, value in state.validation.scores(self.reduction).items()}
+        self.opt.lr.step_epoch()
+        return row
+
+    def _network_now(self) -> dict[str, np.ndarray]:
+        self._compiled.release()
+        return self._weights.values()
+
+    def _saved(self) -> config.Saved:
+        own = {name: value for name, value in vars(self).items() if isinstance(value, bm.Variable)}
+        return config.Saved(self._weights, self._updater, own, self._checker, self._compiled.release)
+
+    def _config(self, epochs: int, validation: Any, monitor: str) -> dict[str, Any]:
+        own = {"classifies": self._has_classes, "hooks": list(self._own_hooks()), "monitor": monitor}
+        return config.describe(self, own, self._driver, self._updater, self.devices, epochs, validation)
+
+    # What evaluation compiles.
+
+    def _evaluation(self, batch: Batch, conditions: Conditions) -> Any:
+        self._driver.pull()
+        mode = self._mode(keys=conditions.keys, lesions=conditions.lesions, **conditions.switches())
+        function = getattr(self, conditions.function)
+        return self._passes.through(function, batch, mode, jax.random.key(conditions.keys[0]))
+
+    def _answers(self, batch: Batch) -> dict[str, Any]:
+        outputs = self._checked_forward(batch)
+        return {"outputs": jnp.atleast_3d(outputs), "predictions": self._conclude(outputs, batch)}
+
+    def _traces(self, batch: Batch) -> dict[str, Any]:
+        answers = self._answers(batch)
+        activity = self._passes.recorded(batch)
+        return answers | {"spikes": activity.spikes, "voltages": activity.voltages}
+
+    def _input_slopes(self, batch: Batch) -> jax.Array:
+        def total() -> tuple[jax.Array, Sums]:
+            return self._summed_scores(batch.with_inputs(inputs.value))["sum/loss"], {}
+
+        inputs = bm.TrainVar(batch.inputs.astype(self._driver.dtype))
+        grad = eager.grad if self.debug else bm.grad
+        return grad(total, grad_vars={"inputs": inputs}, has_aux=True)()[0]["inputs"]
+
+    def _checked_forward(self, batch: Batch) -> jax.Array:
+        outputs = check_outputs(self, self.forward(batch), batch)
+        self._checker.learn_width(self._width_of(outputs, batch))
+        return outputs
+
+    def _mode(self, **settings: Any) -> Mode:
+        # A checkpointed chunk is always traced, which would hide its values. Without one the gradient is the same.
+        chunking = Chunking(None if self.debug else self.remat, self.truncate)
+        return Mode(chunking=chunking, mesh=self._placement.mesh, **settings)
+
+    def _runner(
+        self, function: Callable, noise: bool = False, seed: int = 0, record: bool = False, checked: bool = False
+    ) -> inference.Runner:
+        """``checked`` says that none of the user's code has run since changes were last looked for."""
+        looked = checked
+
+        def call(batch: Batch, keys: np.ndarray) -> Any:
+            nonlocal looked
+            if not looked:  # Not before now: checking the trials may set the network's step.
+                self._notice_changes(function)
+                looked = True
+            conditions = Conditions(keys, self._lesions, function.__name__, noise, record)
+            return self._call_step(self._evaluation, batch, conditions, label="evaluation")[0]
+
+        return inference.Runner(call, self._batches, self._checker, noise, seed)
+
+    # Compiling, and knowing when to do it again.
+
+    def _call_step(self, step: Callable, *args: Any, label: str, keep: bool = False) -> tuple[Any, dict[str, float]]:
+        if self.debug:
+            return self._compiled.uncompiled(step, *args, label=label, keep=keep)
+        if not self._compiled.has(step, *args):
+            with self._changes.tracing(self._frozen_settings, self._users_parts()):
+                self._passes.retrying(partial(self._compiled.prepare, step, *args))
+        return self._compiled.call(step, *args, label=label, keep=keep)
+
+    def _notice_changes(self, function: Callable, thorough: bool = True) -> None:
+        if self._changes.found(self._frozen_settings(), function.__name__, thorough):
+            self._compiled.forget()
+            self._batches.forget()
+
+    def _check_rule(self) -> None:
+        if self.rule == "eprop":
+            eprop.check(self._driver, self._mode(training=True))
+
+    def _frozen_settings(self) -> dict[str, Any]:
+        """All that the library's own part of a step reads from the Trainer."""
+        names = ("window", "reduction", "clip_norm", "lr_scale", "remat", "truncate", "micro_batch", "rule", "rasters")
+        return {name: getattr(self, name, None) for name in (*names, *_HOOKS)}
+
+    def _users_parts(self) -> list[Any]:
+        """What brings the user's code into a step, besides the network and the optimiser."""
+        hooks = self._own_hooks()
+        return [self.window, *hooks.values(), *([self] if hooks else [])]
+
+    def _own_hooks(self) -> dict[str, Callable]:
+        hooks = {name: getattr(self, name) for name in _HOOKS if hasattr(self, name)}
+        return {name: f for name, f in hooks.items() if not getattr(f, "__module__", "").startswith(f"{__package__}.")}
+
+    def _refuse_own_forward(self, method: str) -> None:
+        if "forward" in self._own_hooks():
+            raise InputError(
+                f"{method}() runs the network alone, so it would leave out what {type(self).__name__}.forward does. "
+                f"Use st.Trainer(trainer.net).{method}, and give it the inputs as forward passes them on."
+            )
+
+    # What a Classifier or a Regressor does otherwise.
+
+    def _known_width(self) -> int | None:
+        """The number of answers, where it is known without a run."""
+        return None if "forward" in self._own_hooks() else self._driver.width
+
+    def _width_of(self, outputs: jax.Array, batch: Batch) -> int:
+        return outputs.shape[2] if outputs.ndim == 3 else 1
 
     def _conclude(self, outputs: jax.Array, batch: Batch) -> jax.Array | None:
         """A Recording's predictions."""
         return None
+
+    def _pooled_sums(self, outputs: jax.Array, batch: Batch, mask: jax.Array) -> Sums:
+        """For the scores that are no mean over trials. Only under the default loss do outputs estimate the targets."""
+        return {} if "loss" in self._own_hooks() else {"moments/guess": tally.moments(outputs, batch.targets, mask)}

@@ -15,24 +15,29 @@ import numpy as np
 _METHODS = ("__repr__", "__str__", "__format__", "__float__", "__int__", "__array__", "item", "tolist")
 
 
-def grad(objective: Callable[[], tuple[jax.Array, Any]], variables: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """``bm.grad(objective, variables, has_aux=True)()``, which itself would first trace without numbers."""
-    entry, touched = {name: variable.value for name, variable in variables.items()}, brainstate.StateTraceStack()
+def grad(objective: Callable[..., tuple[jax.Array, Any]], grad_vars: dict[str, Any], has_aux: bool) -> Callable:
+    """Like ``bm.grad``, which itself would first trace without numbers."""
 
-    def of_values(values: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
-        with touched:
-            for name, variable in variables.items():
-                variable.value = values[name]
-            loss, extra = objective()
-        return loss, (extra, [state.value for state in touched.states])
+    def gradient(*args: Any) -> tuple[dict[str, Any], Any]:
+        touched = brainstate.StateTraceStack()
 
-    try:
-        grads, (extra, values) = jax.grad(of_values, has_aux=True)(entry)
-    finally:
-        touched.recovery_original_values()
-    for state, value in zip(touched.states, values, strict=True):
-        state.restore_value(value)
-    return grads, extra
+        def of_values(values: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
+            with touched:
+                for name, variable in grad_vars.items():
+                    variable.value = values[name]
+                loss, extra = objective(*args)
+            return loss, (extra, [state.value for state in touched.states])
+
+        entry = {name: variable.value for name, variable in grad_vars.items()}
+        try:
+            grads, (extra, values) = jax.grad(of_values, has_aux=has_aux)(entry)
+        finally:
+            touched.recovery_original_values()
+        for state, value in zip(touched.states, values, strict=True):
+            state.restore_value(value)
+        return grads, extra
+
+    return gradient
 
 
 @contextmanager

@@ -12,6 +12,8 @@ import optax
 
 from ..errors import InputError
 
+_OPTAX_RATE = "An optax optimiser keeps its rate to itself, so it cannot be set. Give it a schedule, or use bp.optim."
+
 
 class _Schedule(bp.optim.CallBasedScheduler):
     def __init__(self, schedule: Callable[[Any], Any]) -> None:
@@ -28,19 +30,34 @@ class _Schedule(bp.optim.CallBasedScheduler):
 def as_scheduler(schedule: Callable[[Any], Any]) -> bp.optim.Scheduler:
     """A function from the update's number to a learning rate, such as an optax schedule, for a BrainPy optimiser.
 
-    Example::
-
-        bp.optim.Adam(lr=st.as_scheduler(optax.cosine_decay_schedule(1e-2, 1000)))
+    Example:
+        >>> import brainpy as bp
+        >>> import snn_trainer as st
+        >>> opt = bp.optim.Adam(lr=st.as_scheduler(lambda update: 0.01 / (1 + update)))
+        >>> opt.lr(3)
+        0.0025
     """
     if not callable(schedule):
         raise InputError(f"A schedule is a function of the update's number, not {schedule!r}.")
     return _Schedule(schedule)
 
 
+class _Unknown(bp.optim.Constant):
+    """optax keeps its rate to itself."""
+
+    def set_value(self, learning_rate: Any) -> None:
+        raise InputError(_OPTAX_RATE)
+
+
 class OptaxOptimizer(bp.optim.Optimizer):
     def __init__(self, transformation: optax.GradientTransformation) -> None:
         self._transformation = transformation
-        super().__init__(lr=float("nan"))  # optax keeps its rate to itself.
+        super().__init__(lr=_Unknown(float("nan")))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr" and not isinstance(value, _Unknown | _Cast):
+            raise InputError(_OPTAX_RATE)
+        super().__setattr__(name, value)
 
     def register_train_vars(self, train_vars: dict[str, Any] | None = None) -> None:
         if train_vars:
@@ -69,7 +86,8 @@ class OptaxOptimizer(bp.optim.Optimizer):
 
 class _Cast:
     def __init__(self, schedule: Any, dtype: Any) -> None:
-        self._schedule, self._dtype = schedule, dtype
+        self._schedule = schedule
+        self._dtype = dtype
 
     def __call__(self, *step: Any) -> jax.Array:
         return jnp.asarray(bm.as_jax(self._schedule(*step)), self._dtype)
