@@ -15,7 +15,8 @@ import numpy as np
 import snn_trainer as st
 
 DT = 5.0
-NEURONS, EXCITATORY = 100, 80
+NEURONS = 100
+EXCITATORY = 80
 
 
 class Sparing(st.Classifier):
@@ -38,7 +39,7 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
     readout = st.Readout(NEURONS, 2, tau=20.0)
     net = st.Stack(hidden, readout, dt=DT, seed=args.seed)
     opt = bp.optim.Adam(lr=bp.optim.CosineAnnealingLR(0.01, args.epochs))
-    trainer = Sparing(net, opt, training, batch_size=32, clip_norm=1.0, seed=args.seed)
+    trainer = Sparing(net, opt, training, batch_size=32, clip_norm=1.0, rule=args.rule, seed=args.seed)
     metrics = common.fit_and_test(trainer, validation, test, args)
 
     recording = trainer.record(test)
@@ -55,4 +56,6 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    common.run(main, common.flags("evidence", __doc__, epochs=8))
+    parser = common.flags("evidence", __doc__, epochs=8)
+    parser.add_argument("--rule", choices=("bptt", "eprop"), default="bptt", help="default: %(default)s")
+    common.run(main, parser)

@@ -22,7 +22,7 @@ def select(requested: str, circuit: Circuit) -> Backend:
     """The back end for a circuit, whose arrays may be mere shapes. Its kernels are compiled here if need be."""
     if requested != "loop":
         try:
-            return _native(requested, circuit)
+            return native(requested, circuit)
         except UnavailableError as error:
             fall_back(requested, str(error))
     return Backend("loop", loop.run if jax.default_backend() == "cpu" else staged.run)
@@ -38,7 +38,8 @@ def fall_back(requested: str, cause: str) -> None:
         warn(f'{reason} Using backend="loop", which gives the same results more slowly.')
 
 
-def _native(requested: str, circuit: Circuit) -> Backend:
+def native(requested: str, circuit: Circuit) -> Backend:
+    """Raises ``UnavailableError``, where ``select`` would fall back."""
     if circuit.dtype != "float32":
         raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
     if jax.default_backend() == "cpu":
