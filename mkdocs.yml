@@ -52,6 +52,7 @@ nav:
       - plots.md
   - Other tools:
       - nir.md
+      - hardware.md
       - migrating.md
   - Figures:
       - results.md

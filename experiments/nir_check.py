@@ -1,6 +1,7 @@
-"""Train a recurrent LIF network, export it to NIR, and count how often Norse predicts the same class.
+"""Train networks, export each for snnTorch, Sinabs or Norse, and count how often that tool gives our answer.
 
-Norse may live in another environment, whose Python is given as --norse-python. It needs: pip install norse
+The task is to tell the direction of a bar that moves over a noisy event camera. The tools may live in another
+environment, whose Python is given as --torch-python. It needs: pip install snntorch sinabs norse
 """
 
 import argparse
@@ -11,7 +12,43 @@ from typing import Any
 
 import numpy as np
 
-DT = 5.0  # ms
+DT = 4.0  # ms
+IMAGE = (2, 10, 10)
+STEPS = 20
+CLASSES = 4
+LEAST_AGREEMENT = 0.98
+
+
+def moving_bars(trials: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Flat events (T, N, F), and each trial's direction. The bar's front edge is one polarity, its back the other."""
+    labels = np.arange(trials) % CLASSES
+    side = IMAGE[1]
+    front = (rng.uniform(0, side, trials) + np.outer(np.arange(STEPS), rng.uniform(0.3, 0.7, trials))).astype(int)
+    edges = np.stack([front, front - 2], axis=-1) % side
+    rates = np.broadcast_to(0.03 + 0.15 * (edges[..., None, None] == np.arange(side)), (STEPS, trials, *IMAGE))
+    turned = np.stack([np.rot90(rates[:, n], label, axes=(2, 3)) for n, label in enumerate(labels)], axis=1)
+    return (rng.random(turned.shape) < turned).reshape(STEPS, trials, -1), labels
+
+
+def networks() -> dict[str, list]:
+    """Each one's layers, by "tool-name"."""
+    import snn_trainer as st
+
+    inputs = int(np.prod(IMAGE))
+
+    def convolutions(cell: Any) -> list:
+        return [st.Conv(IMAGE, 8, 3, padding=1, cell=cell), st.SumPool(2), st.Conv((8, 5, 5), 8, 3, cell=cell)]
+
+    return {
+        "snntorch-lif": [st.Spiking(inputs, 64, st.LIF()), st.Spiking(64, CLASSES, st.LIF())],
+        "snntorch-cuba": [st.Spiking(inputs, 64, st.CubaLIF()), st.Spiking(64, CLASSES, st.CubaLIF())],
+        "snntorch-convolutional": [*convolutions(st.LIF()), st.Spiking(72, CLASSES, st.LIF())],
+        "sinabs-lif": [st.Spiking(inputs, 64, st.SinabsLIF()), st.Readout(64, CLASSES)],
+        "sinabs-convolutional": [*convolutions(st.SinabsLIF()), st.Readout(72, CLASSES)],
+        "norse-recurrent-lif": [st.Spiking(inputs, 64, st.LIF(), recurrent=True), st.Readout(64, CLASSES)],
+        "norse-recurrent-cuba": [st.Spiking(inputs, 64, st.CubaLIF(), recurrent=True), st.Readout(64, CLASSES)],
+        "norse-convolutional": [*convolutions(st.LIF()), st.Readout(72, CLASSES)],
+    }
 
 
 def train_and_compare(args: argparse.Namespace) -> None:
@@ -19,61 +56,73 @@ def train_and_compare(args: argparse.Namespace) -> None:
 
     import snn_trainer as st
 
-    train, test = (
-        st.tasks.evidence_accumulation(n, cues=3, delay_ms=(20, 60), dt=DT, seed=2 * args.seed + i)
-        for i, n in enumerate((1024, 500))
-    )
-    net = st.Stack(st.Spiking(40, 64, st.LIF(), recurrent=True), st.Readout(64, 2), dt=DT, seed=args.seed)
-    trainer = st.Classifier(net=net, opt=bp.optim.Adam(lr=5e-3), data=train, batch_size=64, seed=args.seed)
-    trainer.fit(args.epochs, run=args.out)
-    st.to_nir(net, args.out / "net.nir")
-    print(f"Test accuracy: {trainer.evaluate(test)['accuracy']:.1%}")
-
-    inputs = np.asarray(test.inputs, np.float32)
-    spikes, again = (x.layers[0].run(inputs) for x in (net, st.from_nir(args.out / "net.nir", dt=DT)))
-    print(f"Imported again: {int((spikes != again).sum())} of {int(spikes.sum())} spikes differ")
-
+    rng = np.random.default_rng(args.seed)
+    train = st.Trials(*moving_bars(1024, rng), dt=DT)
+    inputs, labels = moving_bars(500, rng)
+    args.out.mkdir(parents=True, exist_ok=True)
     np.save(args.out / "inputs.npy", inputs)
-    steps = np.arange(len(inputs))[:, None]
-    window = ((steps >= test.onsets) & (steps < test.lengths))[..., None]
-    for for_euler in (False, True):
-        st.to_nir(net, args.out / "net.nir", for_euler=for_euler)
-        subprocess.run([args.norse_python, __file__, "--replay", "--out", args.out], check=True)
-        ours, theirs = ((x * window).sum(0).argmax(1) for x in (trainer.predict(test), np.load(args.out / "norse.npy")))
-        print(f"With {for_euler=}, Norse predicts the same class on {(ours == theirs).sum()} of {len(ours)} trials")
+    ours = {}
+    for name, layers in networks().items():
+        net = st.Stack(*layers, dt=DT, seed=args.seed, calibrate=0.1)
+        pool = "count" if layers[-1].spiking else "mean"
+        trainer = st.Classifier(net, bp.optim.Adam(lr=1e-2), train, pool=pool, batch_size=32, seed=args.seed)
+        trainer.fit(args.epochs)
+        st.to_nir(net, args.out / f"{name}.nir", target=name.partition("-")[0])
+        ours[name] = np.asarray(trainer.predict(st.Trials(inputs, labels, dt=DT)))
+
+    subprocess.run([args.torch_python, __file__, "--out", args.out, "--replay", *ours], check=True)
+    print("| Network | Test accuracy | Same class in the tool | Same outputs at every step |\n|---|--:|--:|--:|")
+    agreements = []
+    for name, outputs in ours.items():
+        theirs = np.load(args.out / f"{name}.npy")
+        answers = outputs.sum(0).argmax(1)
+        agreements.append(np.mean(answers == theirs.sum(0).argmax(1)))
+        same = np.isclose(outputs, theirs, rtol=1e-3, atol=1e-3).all(axis=(0, 2)).mean()
+        print(f"| {name} | {np.mean(answers == labels):.1%} | {agreements[-1]:.1%} | {same:.1%} |")
+    if min(agreements) < LEAST_AGREEMENT:
+        sys.exit(f"A tool gives our answer on fewer than {LEAST_AGREEMENT:.0%} of the trials.")
 
 
-def replay_in_norse(folder: Path) -> None:
+def replay(folder: Path, name: str) -> np.ndarray:
+    """(T, B, K) outputs, through the tool's own importer and nothing else."""
     import nir
-    import nirtorch
     import torch
-    from norse.torch import LIBoxCell, LIBoxParameters
-    from norse.torch.utils.import_nir import _import_norse_module
 
-    seconds = DT / 1000
+    graph = nir.read(folder / f"{name}.nir")
+    inputs = torch.tensor(np.load(folder / "inputs.npy")).float()
+    steps, trials, _ = inputs.shape
+    inputs = inputs.reshape(steps, trials, *graph.nodes["input"].input_type["input"])
+    if name.startswith("sinabs"):
+        import sinabs
 
-    def module(node: Any) -> Any:
-        if isinstance(node, nir.LI):  # Norse has this cell, but its importer leaves the node out.
-            return LIBoxCell(LIBoxParameters(tau_mem_inv=torch.tensor(1 / node.tau).float()), dt=seconds)
-        return _import_norse_module(node, dt=seconds)
+        outputs, _ = sinabs.from_nir(graph, batch_size=trials)(inputs.transpose(0, 1).flatten(0, 1))
+        return outputs.detach().reshape(trials, steps, -1).transpose(0, 1).numpy()
+    if name.startswith("snntorch"):
+        from snntorch.import_nir import import_from_nir
 
-    network, state, outputs = nirtorch.load(nir.read(folder / "net.nir"), module), None, []
-    with torch.no_grad():
-        for x in torch.tensor(np.load(folder / "inputs.npy")):
-            output, state = network(x, state)
-            outputs.append(output.numpy())
-    np.save(folder / "norse.npy", outputs)
+        network = import_from_nir(graph)
+        return np.array([network(x)[0].detach().numpy() for x in inputs])
+
+    import norse.torch
+
+    network = norse.torch.from_nir(graph, dt=DT / 1000)
+    state = None
+    outputs = []
+    for x in inputs:
+        output, state = network(x, state)
+        outputs.append(output.detach().numpy())
+    return np.array(outputs)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/nir_check"))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--norse-python", default=sys.executable)
-    parser.add_argument("--replay", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--torch-python", "--norse-python", default=sys.executable)
+    parser.add_argument("--replay", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.replay:
-        replay_in_norse(args.out)
-    else:
+    for name in args.replay or ():
+        np.save(args.out / f"{name}.npy", replay(args.out, name))
+    if not args.replay:
         train_and_compare(args)

@@ -28,6 +28,7 @@ from .networks import Readout as Readout
 from .networks import Spiking as Spiking
 from .networks import Stack as Stack
 from .networks import SumPool as SumPool
+from .nir import SinabsLIF as SinabsLIF
 from .nir import from_nir as from_nir
 from .nir import to_nir as to_nir
 from .recording import Recording as Recording

@@ -14,6 +14,7 @@ from snn_trainer.backends.circuit import INPUT, Block, Circuit, Port
 from snn_trainer.backends.select import select
 from snn_trainer.backends.simulate import simulate
 from snn_trainer.backends.terms import Dense
+from snn_trainer.cli import main
 from snn_trainer.hardware.cpp import circuit_source
 
 pytestmark = pytest.mark.once
@@ -57,3 +58,68 @@ def test_names_stay_text_and_nan_is_refused(tmp_path):
     assert run_exported(tmp_path / "net.cpp", np.ones((1, 1, 1)), 1) == pytest.approx(0.3)
     with pytest.raises(st.InputError, match="holds NaN"):
         circuit_source(Circuit(1, (replace(block, constants=(np.full(1, np.nan),)),), (name,)), dt=1.0)
+
+
+@pytest.mark.parametrize("flags", [[], ["--recurrent"]], ids=["counts", "recurrent-and-rescaled"])
+def test_the_commands_default_network_in_cpp_agrees_with_predict(flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    if flags:
+        trials = st.Trials(rng.normal(40, 9, (20, 12, 5)), rng.normal(-70, 8, (20, 12, 2)))
+    else:
+        trials = st.Trials(rng.random((20, 12, 5)) < 0.4, np.arange(12) % 2)
+    trials.save("trials.npz")
+    assert main(["train", "trials.npz", "--out", "run", "--epochs", "1", "--hidden", "16", "--quiet", *flags]) == 0
+    assert main(["export", "run", "--out", "net.cpp"]) == 0
+    inputs = np.asarray(trials.inputs, np.float32)
+    expected = np.asarray(st.load_network("run").run(inputs))
+    assert expected.std(1).max() > 1e-3
+    np.testing.assert_allclose(run_exported(tmp_path / "net.cpp", inputs, 2), expected, rtol=1e-4, atol=1e-5)
+
+    for words in (["net.cpp", "--for-euler"], ["net.h"], ["net.nir", "--target", "Norse", "--for-euler"]):
+        assert main(["export", "run", "--out", *words]) == 2
+    assert capsys.readouterr().err.count("snn-trainer export: ") == 3
+
+
+def test_the_cost_equals_a_count_by_hand():
+    # With no memory, a neuron fires exactly when its current is above 1.
+    cell = st.LIF(tau=0.01)
+    hidden = st.Spiking(
+        2, 3, cell, recurrent=True, weights=[[2, 0, 0], [0, 2, 0.5]], recurrent_weights=np.diag([0.1, 0, 0])
+    )
+    net = st.Stack(hidden, st.Readout(3, 2, weights=[[1, 1], [0, 1], [1, 1]], bits=4), backend="loop")
+    inputs = np.zeros((3, 3, 2))
+    inputs[:, 0] = [[1, 0], [1, 1], [1, 0]]  # Neuron 0 fires three times, and neuron 1 once.
+    inputs[:, 1] = [[0, 1], [1, 0], [1, 1]]  # Each fires once, and the last step is past the end.
+    trials = st.Trials(inputs, np.array([0, 1, 0]), lengths=[3, 2, 1])
+    cost = st.Classifier(net, batch_size=2).cost(trials)
+    first, second = cost.pop("layers").values()
+    # 4 inputs meet one weight and 2 meet two. Of neuron 0's 4 spikes, 2 come back before their trial ends.
+    assert first["synaptic_operations"] == (4 * 1 + 2 * 2 + 2) / 3
+    assert second["synaptic_operations"] == (4 * 2 + 2 * 1) / 3
+    assert second["activation_sparsity"] is None
+    assert cost == {
+        "synaptic_operations": 20 / 3,
+        "accumulates": 20 / 3,
+        "multiply_accumulates": 0,
+        "dense_operations": 6 * (6 + 9 + 6) / 3,
+        "activation_sparsity": (18 - 6) / 18,
+        "connection_sparsity": (3 + 8 + 1) / 21,
+        # Weights; bias, tau and threshold; voltage and last spike. Then 4-bit weights; bias and tau; voltage.
+        "footprint_bytes": 4 * (6 + 9 + 3 * 3 + 2 * 3) + 3 + 4 * (2 * 2 + 2),
+    }
+
+
+def test_a_convolution_counts_the_taps_that_stay_on_the_image():
+    weights = np.ones((2, 1, 3, 3))
+    weights[1, 0, 1, 1] = 0
+    convolution = st.Conv((1, 4, 4), 2, 3, padding=1, cell=st.LIF(tau=0.01), weights=weights)
+    net = st.Stack(convolution, st.SumPool(2), st.Readout(8, 2), backend="loop")
+    inputs = np.zeros((1, 1, 16))
+    inputs[0, 0, 0] = 1.5  # A corner, which reaches 4 places of each channel. All lie in one window of the pool.
+    first, second = st.Trainer(net).cost(st.Trials(inputs))["layers"].values()
+    assert (first["accumulates"], first["multiply_accumulates"]) == (0, 4 + 3)
+    assert first["dense_operations"] == 2 * (4 * 4 + 8 * 6 + 4 * 9)
+    assert first["activation_sparsity"] == (32 - 7) / 32
+    assert first["footprint_bytes"] == 4 * (18 + 2 * 3 + 32)
+    assert (second["accumulates"], second["multiply_accumulates"]) == (0, 2 * 2)

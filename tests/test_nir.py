@@ -8,6 +8,7 @@ import snn_trainer as st
 from snn_trainer.cli import main
 
 nir = pytest.importorskip("nir")
+pytestmark = pytest.mark.once
 
 
 def row(*nodes):
@@ -193,7 +194,8 @@ def test_a_trained_run_exports_imports_and_trains_on(rng, tmp_path):
 
 
 class Changed(st.LIF):
-    pass
+    def step(self, constants, state, current):
+        return super().step(constants, state, current.clip(max=40))
 
 
 @pytest.mark.parametrize("cell", [st.AdLIF(), st.ALIF(), Changed()], ids=lambda cell: type(cell).__name__)
@@ -205,10 +207,10 @@ def test_cells_that_nir_lacks_are_refused_by_name(cell, tmp_path):
 
 EYE = nir.Linear(np.eye(2))
 REFUSED = {
-    "Delay node 'delay' cannot be imported": (row(lif(), nir.Delay(np.ones(2))), {}),
-    "Conv1d node": (row(nir.Conv1d(4, np.ones((1, 1, 2)), 1, 0, 1, 1, np.zeros(1))), {}),
-    "node 'b' is fed by 'a', 'in'": (wired("in>a a>b in>b b>out", a=lif(), b=lif()), {}),
-    "node 'a' is fed by 'b', 'in'": (wired("in>a a>b b>a b>out", a=lif(), b=lif()), {}),
+    "Threshold node 'threshold' cannot be imported": (row(lif(), nir.Threshold(np.ones(2))), {}),
+    "delay of 1.5 ms, but a delay must be a whole number": (row(lif(), nir.Delay(np.full(2, 0.0015))), {}),
+    "needs images, but receives 2 flat": (wired("in>p p>out", p=nir.SumPool2d(*np.ones((3, 2), int))), {}),
+    "larger than its images": (wired("in>c c>out", c=nir.Conv1d(2, np.ones((1, 1, 5)), 1, 0, 1, 1, np.zeros(1))), {}),
     "node 'a' is fed by nothing": (wired("a>out", a=lif()), {}),
     "only the data": (wired("in>a a>in a>out", a=lif()), {}),
     "loop with no neurons": (wired("in>w w>v v>w w>out", w=EYE, v=EYE), {}),
@@ -272,3 +274,19 @@ def test_the_braille_network_agrees_with_snntorch(real_data, suffix, backend):
     assert np.asarray(net.run(sample)).sum(0).argmax() == 1
     published = np.load(folder / "snntorch_activity_noDelay_noBias_subtract.npy").sum()
     assert float(net.layers[0].run(sample).sum()) == pytest.approx(published, rel=0.05)
+
+
+def test_the_papers_convolutional_network_reads_digits(real_data):
+    folder = real_data / "nmnist"
+    numbers, labels = np.loadtxt(folder / "test100.txt", int).T
+    frames = np.zeros((300, len(labels), 2, 34, 34), np.uint8)
+    for trial, number in enumerate(numbers):
+        x, y, high, middle, low = np.fromfile(next(folder.glob(f"{number}.b*")), np.uint8).reshape(-1, 5).T.astype(int)
+        step = ((high & 127) << 16 | middle << 8 | low) // 1000
+        events = np.stack([step, np.full_like(x, trial), high >> 7, y, x])
+        np.add.at(frames, tuple(events[:, step < 300]), 1)
+    net = st.from_nir(real_data / "nir/cnn_sinabs.nir", dt=1000, backend="native")
+    assert [projection.weights.ndim for projection in net.projections] == [4, 4, 4, 2, 2]
+    counts = np.concatenate([np.asarray(net.run(part)).sum(0) for part in np.split(frames, 5, axis=1)])
+    assert (counts.argmax(1) == labels).sum() >= 99
+    assert {type(node).__name__ for node in st.to_nir(net).nodes.values()} >= {"Conv2d", "SumPool2d", "Flatten"}

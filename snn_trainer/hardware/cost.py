@@ -1,8 +1,8 @@
 """What a network costs to run, in the counts that NeuroBench defines. They are never measured energy."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 from ..backends.circuit import INPUT, Block, Circuit, Span
 from ..backends.select import Backend, select
 from ..backends.simulate import simulate
-from ..batch import Batch
+from ..backends.terms import Convolution, Dense
+from ..batch import Batch, as_floats, stored_inputs
 from ..errors import InputError
-from ..networks import Driver
+from ..networks import Driver, Network
 from ..networks.mode import Mode
 
 Reading = tuple[str, int]
@@ -25,29 +26,46 @@ Reading = tuple[str, int]
 def count_cost(driver: Driver, mode: Mode, batches: Iterable[Batch]) -> dict[str, Any]:
     """The figures of ``Trainer.cost``: for the whole network, and under "layers" for each population."""
     circuit = driver.circuit(mode)
-    data = ((batch.inputs, batch.lengths) for batch in batches)
-    return circuit_cost(circuit, select(driver.backend()[0], circuit), data)
-
-
-def circuit_cost(
-    circuit: Circuit, backend: Backend, batches: Iterable[tuple[Any, Any]], bits: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """``batches`` gives (T, B, F) inputs with their (B,) lengths. The circuit's counted signals are its spikes."""
-    traffic = _Traffic(circuit, backend)
-    for inputs, lengths in batches:
-        traffic.add(inputs, lengths)
+    traffic = _Traffic(circuit, select(driver.backend()[0], circuit))
+    for batch in batches:
+        traffic.add(stored_inputs(batch), batch.lengths)
     if not traffic.trials:
         raise InputError("The cost is a mean over trials, but none were given.")
-    layers = {block.outputs[0]: _tally(block, circuit, traffic) for block in circuit.blocks}
-    total = sum(layers.values(), Counter())
-    total["bytes"] += circuit.depths().get(INPUT, 0) * circuit.channels * np.dtype(circuit.dtype).itemsize
-    by_layer = {name: _figures(tally, traffic.trials) for name, tally in layers.items()}
-    return _figures(total, traffic.trials) | {"layers": by_layer}
+
+    layers: dict[str, Counter] = defaultdict(Counter)
+    itemsize = np.dtype(circuit.dtype).itemsize
+    for block in circuit.blocks:
+        layers[_owner(block.outputs[0])] += _tally(block, circuit, traffic)
+    for signal, depth in circuit.depths().items():
+        layers[_owner(signal)]["state_bytes"] += depth * circuit.widths()[signal] * itemsize
+    if isinstance(driver.net, Network):
+        for name in driver.net.populations:
+            layers[name]["parameter_bytes"] = _stored_bytes(driver.net, name)
+    by_layer = {name: _figures(tally, traffic.trials) for name, tally in layers.items() if name != INPUT}
+    return _figures(sum(layers.values(), Counter()), traffic.trials) | {"layers": by_layer}
 
 
-def _synapses(block: Block) -> Iterator[Any]:
+def _owner(signal: str) -> str:
+    """A population's pooled or delayed output, such as "motor:late 2", counts as the population's."""
+    return signal.partition(":")[0]
+
+
+def _stored_bytes(net: Network, name: str) -> int:
+    """A circuit spreads a channel's parameters over its neurons, and holds quantised weights as floats."""
+    population = net.populations[name]
+    variables = [population.bias, *population.parameters.values()]
+    weights = 0
+    for projection in net.projections:
+        if projection.target == name:
+            if (values := projection.weights) is not None:
+                weights += math.ceil(values.size * (projection.bits or 8 * values.dtype.itemsize) / 8)
+            variables += [] if projection.delays is None else [projection.delays]
+    return weights + sum(variable.size * variable.dtype.itemsize for variable in variables)
+
+
+def _synapses(block: Block) -> Iterator[Dense | Convolution]:
     """The terms with weights. Pooling, delays and noise have none."""
-    return (term for term in block.terms() if hasattr(term, "weights"))
+    return (term for term in block.terms() if isinstance(term, Dense | Convolution))
 
 
 class _Traffic:
@@ -63,9 +81,9 @@ class _Traffic:
         self._circuit = replace(circuit, recorded=tuple(sorted({name for name, _ in readings} - {INPUT})))
 
         @jax.jit
-        def count(circuit: Circuit, inputs: jax.Array, lengths: jax.Array) -> dict[Reading, tuple]:
-            span = Span(0, len(inputs), lengths, jnp.arange(len(lengths), dtype=jnp.uint32))
-            inputs = jnp.where(span.alive(), inputs, 0).astype(circuit.dtype)
+        def count(circuit: Circuit, inputs: Any, lengths: jax.Array) -> dict[Reading, tuple]:
+            span = Span(0, inputs.shape[0], lengths, jnp.arange(len(lengths), dtype=jnp.uint32))
+            inputs = jnp.where(span.alive(), as_floats(inputs), 0).astype(circuit.dtype)
             signals = simulate(backend, circuit, inputs, span).signals | {INPUT: inputs}
             counts = {}
             for name, delay in readings:
@@ -84,9 +102,11 @@ class _Traffic:
                 self.real_valued.add(reading)
 
 
-def _fan_out(term: Any, present: Any, sources: int, targets: int) -> np.ndarray:
+def _fan_out(term: Dense | Convolution, present: np.ndarray, sources: int, targets: int) -> np.ndarray:
     """For each source neuron, the number of targets that it reaches through the weights that are ``present``."""
-    wiring = replace(term, weights=jnp.asarray(present, jnp.float32))
+    if isinstance(term, Dense):
+        return present.sum(1)
+    wiring: Any = replace(term, weights=jnp.asarray(present, jnp.float32))
     reached = jax.grad(lambda x: wiring(lambda _: x, None, targets).sum())(jnp.zeros((1, sources), jnp.float32))
     return np.rint(reached[0]).astype(np.int64)
 
@@ -108,10 +128,9 @@ def _tally(block: Block, circuit: Circuit, traffic: _Traffic) -> Counter:
         tally["outputs"] += traffic.steps * block.width
         tally["zero_outputs"] += traffic.steps * block.width - int(traffic.active[name, 0].sum())
 
-    depths = circuit.depths()
-    parameters = sum(math.prod(np.shape(array)) for array in jax.tree.leaves((block.ports, block.constants)))
-    state = block.width * (len(block.rest) + sum(depths.get(name, 0) for name in block.outputs))
-    tally["bytes"] = (parameters + state) * np.dtype(circuit.dtype).itemsize
+    itemsize = np.dtype(circuit.dtype).itemsize
+    tally["parameter_bytes"] = itemsize * sum(map(np.size, jax.tree.leaves((block.ports, block.constants))))
+    tally["state_bytes"] = itemsize * block.width * len(block.rest)
     return tally
 
 
@@ -124,5 +143,5 @@ def _figures(tally: Counter, trials: int) -> dict[str, Any]:
         "dense_operations": tally["dense_operations"] / trials,
         "activation_sparsity": tally["zero_outputs"] / tally["outputs"] if tally["outputs"] else None,
         "connection_sparsity": tally["zero_weights"] / tally["weights"] if tally["weights"] else None,
-        "footprint_bytes": tally["bytes"],
+        "footprint_bytes": tally["parameter_bytes"] + tally["state_bytes"],
     }

@@ -14,7 +14,7 @@ from ..backends.codegen import block_source
 from ..backends.terms import Term
 from ..errors import InputError
 from ..files import atomic
-from ..networks import driver_for
+from ..networks import Driver, driver_for
 from ..networks.mode import Mode
 
 
@@ -38,7 +38,7 @@ def to_cpp(net: Any, path: str | os.PathLike[str] | None = None) -> str:
         >>> print(st.to_cpp(net, "net.cpp").splitlines()[0])
         // A spiking network, exported by snn_trainer. It takes 4 inputs and gives 2 outputs every 1 ms.
     """
-    driver = getattr(net, "driver", None) or driver_for(net)
+    driver = net.driver if isinstance(getattr(net, "driver", None), Driver) else driver_for(net)
     source = circuit_source(driver.circuit(Mode()), driver.dt)
     if path is not None:
         with atomic(path) as scratch:

@@ -1,4 +1,4 @@
-"""NIR's neurons as cells. Run folders name these classes; users meet them only through ``from_nir``."""
+"""Other tools' neurons as cells. Run folders name these classes; users meet NIR's only through ``from_nir``."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
-from ..cells import Arrays, Cell, Parameter
+from ..cells import LIF, Arrays, Cell, Parameter
 from ..cells.builtin import Spike
+from ..errors import one_of
 from ..surrogates import Exponential
 
 MS = 1000.0  # To a second, which is NIR's unit of time.
-CHOICES = {"method": ("euler", "exponential"), "reset": ("zero", "subtract")}  # The first is the default.
+CHOICES = {"method": ("euler", "exponential"), "reset": ("zero", "subtract", "sinabs")}  # The first is the default.
 NEURONS = {
     "I": ("r",),
     "IF": ("r", "v_threshold", "v_reset"),
@@ -25,6 +26,41 @@ NEURONS = {
 }
 """Each type of neuron node, and its parameters."""
 TIME_CONSTANTS = ("tau", "tau_mem", "tau_syn")
+
+
+def _fire_repeatedly(v: jax.Array, threshold: jax.Array, surrogate: Spike) -> tuple[jax.Array, jax.Array]:
+    """The voltage that is left, and the number of spikes. Their slope is that of the first."""
+    first = surrogate(v / threshold - 1)
+    spikes = stop_gradient(jnp.floor(jnp.maximum(v / threshold, 0)))
+    return v - threshold * spikes, spikes + (first - stop_gradient(first))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SinabsLIF(LIF):
+    """``LIF`` as Sinabs runs it, for ``to_nir(target="sinabs")``. It fires as often in a step as its voltage allows::
+
+        v ← α v + (1 - α) I,  z = ⌊max(v, 0) / threshold⌋,  v ← v - threshold z
+
+    ``tau`` (ms), ``threshold`` and ``surrogate`` are as for ``LIF``.
+
+    Example:
+        >>> import numpy as np
+        >>> import snn_trainer as st
+        >>> constants = {"alpha": 0.5, "threshold": 1.0}
+        >>> state, spikes = st.SinabsLIF().step(constants, {"v": 0.0}, np.float32(5.0))
+        >>> float(spikes), float(state["v"])
+        (2.0, 0.5)
+    """
+
+    reset: str = "sinabs"
+
+    def __post_init__(self) -> None:
+        one_of("A SinabsLIF's reset", self.reset, ("sinabs",))
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        v = current + constants["alpha"] * (state["v"] - current)
+        v, spikes = _fire_repeatedly(v, constants["threshold"], self.surrogate)
+        return {"v": v}, spikes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,6 +114,9 @@ class NirNeuron(Cell):
             v = state["v"] + constants["r"] * current
         if not self.spiking:
             return {"v": v}, v
+        if self.reset == "sinabs":
+            v, spikes = _fire_repeatedly(v, constants["v_threshold"], self.surrogate)
+            return {"v": jnp.maximum(v, -constants["v_threshold"]) if self.node == "IF" else v}, spikes
         spike = self.surrogate((v - constants["v_threshold"]) * constants["per_gap"])
         fired = stop_gradient(spike)
         if self.reset == "subtract":
@@ -107,9 +146,10 @@ class NirCubaNeuron(NirNeuron):
 
 @dataclass(frozen=True, eq=False)
 class NirOutput(Cell):
-    """Passes its current on, for a graph that ends in weights."""
+    """Passes its current on, for a graph that ends in weights, or has several maps in a row."""
 
     state: ClassVar = {"v": 0.0}
+    spiking: ClassVar = False
 
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
         return {"v": current}, current

@@ -1,98 +1,80 @@
-"""From a Stack to a NIR graph."""
+"""From any network to a NIR graph."""
 
 import io
 import os
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..cells import LIF, CubaLIF, Leaky
-from ..errors import InputError, require, warn
+from ..errors import InputError, one_of, require, warn
 from ..files import atomic
-from ..networks import Stack
-from ..networks.layers import Layer as CellLayer
-from .cells import MS, NEURONS, TIME_CONSTANTS, NirCubaNeuron, NirNeuron, NirOutput
-
-# Looked up by exact type: a subclass, such as ALIF, has other equations.
-_BUILT_IN = {LIF: "LIF", CubaLIF: "CubaLIF", Leaky: "LI"}
-_OUR_NAMES = {"v_threshold": "threshold", "tau_mem": "tau"}
-_IMPLIED = {"r": 1.0, "w_in": 1.0, "v_leak": 0.0, "v_reset": 0.0}
+from ..networks import Driver, driver_for
+from ..networks.mode import Mode
+from .circuits import model_of
+from .targets import TARGETS, UnsuitedError
+from .writing import graph_of
 
 
-def to_nir(net: Stack, path: str | os.PathLike[str] | None = None, *, for_euler: bool = False) -> Any:
+def to_nir(
+    net: Any, path: str | os.PathLike[str] | None = None, *, for_euler: bool = False, target: str | None = None
+) -> Any:
     """The network as a ``nir.NIRGraph``, which is also written to ``path`` if that is given.
 
-    Time constants are in seconds and nothing depends on ``dt``. NIR has no field for the integrator or the kind of
-    reset, so they go into the metadata, where ``from_nir`` finds them. Dropout and noise act only in training, and are
-    left out.
+    Times are in seconds. NIR has no field for the integrator or the kind of reset, so they go into the metadata, where
+    ``from_nir`` finds them. Dropout and noise act only in training, and are left out.
 
-    ``for_euler`` lengthens the time constants so that a tool that steps by Euler's method at ``net.dt``, as Norse and
-    snnTorch do, gets exactly the decays that were trained. Such a file suits that ``dt`` alone.
+    Args:
+        net: a ``Stack`` or a ``Network``. For a BrainPy network of your own, give its ``Trainer``.
+        path: where to write the file.
+        for_euler: lengthens each time constant to ``dt / (1 - exp(-dt / tau))``, so that a tool that steps by Euler's
+            method at ``net.dt`` gets exactly the decays that were trained. Such a file suits that ``dt`` alone.
+        target: "snntorch", "sinabs" or "norse". The graph is then written for that tool's own importer, which gives
+            our outputs for it. A network that it would run otherwise is refused, with the reason.
+
+    Example:
+        >>> import snn_trainer as st
+        >>> net = st.Stack(st.Spiking(4, 8, st.LIF(tau=10.0)), st.Readout(8, 2))
+        >>> graph = st.to_nir(net, "net.nir")
+        >>> [type(node).__name__ for node in graph.nodes.values()]
+        ['Input', 'Affine', 'LIF', 'Affine', 'LI', 'Output']
+        >>> float(graph.nodes["neurons0"].tau[0])
+        0.01
     """
-    nir = require("nir", "nir")
-    if not isinstance(net, Stack):
-        raise InputError(f"Only a Stack can be exported to NIR, not a {type(net).__name__}.")
-    layers = {index: layer for index, layer in enumerate(net.layers) if isinstance(layer, CellLayer)}
-    nodes: dict[str, Any] = {"input": nir.Input(np.array([layers[min(layers)].inputs]))}
-    edges, settings, before = [], {}, "input"
+    require("nir", "nir")
+    if target is not None:
+        target = str(target).lower()
+        one_of("target", target, TARGETS)
+        if for_euler:
+            raise InputError(f"Give target or for_euler, not both: target={target!r} sets the time constants itself.")
+    driver = net.driver if isinstance(getattr(net, "driver", None), Driver) else driver_for(net)
+    circuit = driver.circuit(Mode())
+    model = model_of(circuit, driver)
+    if target is not None:
+        try:
+            model = TARGETS[target](model)
+        except UnsuitedError as error:
+            raise InputError(f"{target} would not run this network correctly. {error}.") from None
+    elif for_euler:
+        model = replace(model, neurons=[neurons.for_euler(model.dt) for neurons in model.neurons])
 
-    def append(name: str, node: Any) -> str:
-        nodes[name] = node
-        edges.append((before, name))
-        return name
-
-    for index, layer in layers.items():
-        weights, bias = np.array(layer.weights).T.copy(), np.array(layer.bias.value)
-        unbiased = "bias" in layer.frozen and not bias.any()
-        before = append(f"weights{index}", nir.Linear(weights) if unbiased else nir.Affine(weights, bias))
-        if type(layer.cell) is NirOutput:
-            continue
-        kind, values = _neurons(index, layer)
-        method, step = getattr(layer.cell, "method", "exponential"), net.dt / MS
-        if for_euler and method != "euler":
-            method = "euler"
-            values |= {name: -step / np.expm1(-step / values[name]) for name in TIME_CONSTANTS if name in values}
-        before = append(f"neurons{index}", getattr(nir, kind)(**values))
-        settings[before] = {"method": method}
-        if "v_threshold" in values:
-            settings[before]["reset"] = vars(layer.cell)["reset"]
-        if layer.V is not None:  # Before the onward edge: nirtorch takes the node that it visits last as the output.
-            recurrent = np.array(layer.recurrent_weights).T.copy()
-            edges.append((append(f"recurrent{index}", nir.Linear(recurrent)), before))
-    append("output", nir.Output(np.array([layers[max(layers)].size])))
-
-    common = {key: value for own in reversed(settings.values()) for key, value in own.items()}
-    for name, own in settings.items():
-        nodes[name].metadata = {key: value for key, value in own.items() if value != common[key]}
-    if subtracting := [name for name, own in settings.items() if own.get("reset") == "subtract"]:
+    graph, node_of = graph_of(model, circuit.dtype, target)
+    subtracting = [node_of[neurons.name] for neurons in model.neurons if neurons.reset not in (None, "zero")]
+    if subtracting and target is None:
         warn(
             f"NIR has no reset by subtraction, which {', '.join(subtracting)} use. from_nir will find it in the "
             "metadata, but other tools must be told."
         )
-    graph = nir.NIRGraph(nodes, edges, metadata=common)
     if path is not None:
-        # In memory first: HDF5 crashes the process when a write to disk fails.
-        contents = io.BytesIO()
-        nir.write(contents, graph)
-        with atomic(path) as scratch:
-            scratch.write_bytes(contents.getvalue())
+        _write(graph, path, without_resets=target is not None)
     return graph
 
 
-def _neurons(index: int, layer: CellLayer) -> tuple[str, dict[str, np.ndarray]]:
-    """The type of the layer's node, and its parameters."""
-    cell = layer.cell
-    values = {name: np.array(variable.value, float) for name, variable in layer.parameters.items()}
-    if type(cell) in (NirNeuron, NirCubaNeuron):
-        kind = vars(cell)["node"]
-    elif type(cell) in _BUILT_IN:
-        kind = _BUILT_IN[type(cell)]
-        values |= {theirs: values[ours] for theirs, ours in _OUR_NAMES.items() if ours in values}
-        values |= {name: np.full(layer.size, value) for name, value in _IMPLIED.items()}
-    else:
-        raise InputError(
-            f"Layer {index} has {type(cell).__name__} neurons, which NIR cannot express. "
-            "To export a network, train it with LIF or CubaLIF cells."
-        )
-    # Seconds are kept as float64, from which the float32 milliseconds come back exactly.
-    return kind, {name: values[name] / (MS if name in TIME_CONSTANTS else 1) for name in NEURONS[kind]}
+def _write(graph: Any, path: str | os.PathLike[str], without_resets: bool) -> None:
+    """Sinabs installs nir 1.0.4, which fails on ``v_reset``. Later versions read its absence as 0."""
+    contents = io.BytesIO()  # In memory first: HDF5 crashes the process when a write to disk fails.
+    require("nir", "nir").write(contents, graph)
+    if without_resets:
+        with require("h5py", "nir").File(contents, "r+") as file:
+            for node in file["node/nodes"].values():
+                node.pop("v_reset", None)
+    with atomic(path) as scratch:
+        scratch.write_bytes(contents.getvalue())

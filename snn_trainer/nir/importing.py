@@ -1,14 +1,17 @@
-"""From a NIR graph to a Stack."""
+"""From a NIR graph to a Stack or a Network."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ..cells.builtin import Spike
 from ..errors import InputError, one_of, positive, warn
-from ..networks import Readout, Spiking, Stack
+from ..networks import Network, Readout, Spiking, Stack
 from . import graph, wiring
+from .building import Builder, fewest
 from .cells import CHOICES, MS, NEURONS, TIME_CONSTANTS, NirCubaNeuron, NirNeuron, NirOutput
+from .signals import Path, Shape
 
 _ABSENT = {"v_reset": 0.0, "w_in": 1.0}  # From files older than these parameters.
 
@@ -21,22 +24,29 @@ def from_nir(
     reset: str | None = None,
     surrogate: Spike | None = None,
     backend: str = "auto",
-) -> Stack:
+) -> Network:
     """A trainable network whose outputs are the graph's. Its weights are never rescaled.
 
+    A row of dense layers becomes a ``Stack``, and any other graph a ``Network``, with the nodes' names.
+    Either takes flat inputs (T, B, F), with images in the order (channel, y, x).
+
     Args:
-        path_or_graph: a .nir file or a ``nir.NIRGraph``: a row of populations, each of which may be recurrent.
+        path_or_graph: a .nir file or a ``nir.NIRGraph``, with one input and one output.
         dt: the step in ms. NIR's equations are continuous, so no file says.
         method: "euler", or "exponential", which is exact for an input that is constant within a step.
-        reset: "zero", which sets the voltage to the node's ``v_reset``, or "subtract", which takes the threshold off.
+        reset: "zero", which sets the voltage to the node's ``v_reset``; "subtract", which takes the threshold off; or
+            "sinabs", which fires and subtracts as often as it can, and keeps an IF node above minus its threshold.
             This and ``method`` default to what ``to_nir`` recorded in the graph, else to "euler" and "zero".
         surrogate: for training; ``Exponential()`` by default. Its width counts in distances from reset to threshold.
-        backend: as for ``Stack``.
+        backend: as for ``Network``.
 
-    Example::
-
-        net = st.from_nir("braille.nir", dt=0.1, reset="subtract")
-        spikes = net.run(inputs)
+    Example:
+        >>> import nir
+        >>> import numpy as np
+        >>> import snn_trainer as st
+        >>> neurons = nir.IF(r=np.ones(3), v_threshold=np.ones(3))
+        >>> st.from_nir(nir.NIRGraph.from_list(nir.Linear(np.ones((3, 2))), neurons), dt=1000)
+        Stack(Spiking(2, 3, NirNeuron), dt=1000)
     """
     dt = positive("dt", dt)
     if surrogate is not None and (isinstance(surrogate, type) or not callable(surrogate)):
@@ -46,23 +56,32 @@ def from_nir(
     for name, choices in CHOICES.items():
         one_of(name, given.get(name, choices[0]), choices)
 
-    *populations, output = wiring.stages(graph.read(path_or_graph))
-    cells = [_cell(stage.node, stage.signal.size, dt, given) for stage in populations]
-    layers = [_layer(stage, cell) for stage, cell in zip(populations, cells, strict=True)]
-    if not layers or output.signal.terms[output.before] is not None or output.signal.bias is not None:
-        layers.append(_layer(output, NirOutput()))
+    stages = wiring.stages(graph.read(path_or_graph), dt)
+    if target := stages[0].node.metadata.get("target"):
+        raise InputError(f"This graph was written for {target}, in that tool's units. Export it again with no target.")
+    builder = Builder(stages, dt)
+    cells = [_cell(stage.node, builder.shapes[stage.node.name], dt, given) for stage in stages[1:-1]]
     if not any(cell.spiking for cell in cells) and (idle := [name for name in given if name != "method"]):
         warn(f"The graph has no spiking neurons, so {' and '.join(idle)} can have no effect.")
+    if not _is_dense_row(stages):
+        return builder.network(cells, backend)
+
+    *row, (last, output) = pairwise(stages)
+    layers = [_layer(before, stage, cell) for (before, stage), cell in zip(row, cells, strict=True)]
+    if not layers or output.signal.paths != (Path(last.node.name),) or output.signal.bias is not None:
+        layers.append(_layer(last, output, NirOutput()))
     return Stack(*layers, dt=dt, backend=backend, calibrate=False)
 
 
-def _cell(node: graph.Node, size: int, dt: float, given: dict[str, Any]) -> NirNeuron:
+def _cell(node: graph.Node, shape: Shape, dt: float, given: dict[str, Any]) -> NirNeuron:
     settings = dict(given)
     for name, choices in CHOICES.items():
         recorded = settings.setdefault(name, node.metadata.get(name, choices[0]))
         if not isinstance(recorded, str) or recorded not in choices:
             raise InputError(f"The graph's metadata has {name}={recorded!r}. Give {name} as one of {choices}.")
-    values: dict[str, Any] = {name: wiring.each(node, name, size, _ABSENT.get(name)) for name in NEURONS[node.type]}
+    values: dict[str, Any] = {
+        name: fewest(wiring.each(node, name, shape, _ABSENT.get(name)), shape) for name in NEURONS[node.type]
+    }
     for name in (name for name in TIME_CONSTANTS if name in values):
         values[name] = values[name] * MS
         shortest = values[name].min()
@@ -73,22 +92,32 @@ def _cell(node: graph.Node, size: int, dt: float, given: dict[str, Any]) -> NirN
                 f"dt={dt:g} ms is longer than {name} = {shortest:g} ms in the {node}, so Euler's method overshoots. "
                 'Give the dt that the network was made for, or method="exponential".'
             )
-    if settings["reset"] == "subtract" and np.any(values.get("v_reset", 0)):
-        raise InputError(f'The {node} resets to a v_reset other than 0, which reset="subtract" would ignore.')
+    if settings["reset"] != "zero" and np.any(values.get("v_reset", 0)):
+        raise InputError(
+            f'The {node} resets to a v_reset other than 0, which reset="{settings["reset"]}" would ignore.'
+        )
     return (NirCubaNeuron if "tau_syn" in values else NirNeuron)(node=node.type, **values, **settings)
 
 
-def _layer(stage: wiring.Stage, cell: NirNeuron | NirOutput) -> Spiking | Readout:
+def _is_dense_row(stages: list[wiring.Stage]) -> bool:
+    """Whether each population is fed by the one before it, perhaps by itself, and by nothing but matrices."""
+    return all(
+        {path.source for path in stage.signal.paths} - {stage.node.name} == {before.node.name}
+        and all(path.is_dense and not path.delay for path in stage.signal.paths)
+        and "population" not in stage.node.metadata
+        for before, stage in pairwise(stages)
+    )
+
+
+def _layer(before: wiring.Stage, stage: wiring.Stage, cell: NirNeuron | NirOutput) -> Spiking | Readout:
     """What the graph lacks, a bias or weights on an edge, is frozen so that training does not add it."""
-    signal, own = stage.signal, stage.node.name
-    weights = signal.matrix(stage.before)
-    frozen = [name for name, source in (("W", stage.before), ("V", own)) if signal.terms.get(source, 0) is None]
-    options: dict[str, Any] = {
-        "cell": cell,
-        "weights": weights,
-        "bias": signal.bias,
-        "frozen": frozen + ["bias"] * (signal.bias is None),
-    }
-    if own in signal.terms:
-        return Spiking(*weights.shape, recurrent=True, recurrent_weights=signal.matrix(own), **options)
-    return (Spiking if isinstance(cell, NirNeuron) and cell.spiking else Readout)(*weights.shape, **options)
+    signal = stage.signal
+    paths = {"W" if path.source == before.node.name else "V": path for path in signal.paths}
+    weights = paths["W"].matrix(signal.size)
+    frozen = [name for name in ("W", "V") if name in paths and not paths[name].maps]
+    if signal.bias is None:
+        frozen.append("bias")
+    options: dict[str, Any] = {"cell": cell, "weights": weights, "bias": signal.bias, "frozen": frozen}
+    if "V" in paths:
+        return Spiking(*weights.shape, recurrent=True, recurrent_weights=paths["V"].matrix(signal.size), **options)
+    return (Spiking if cell.spiking else Readout)(*weights.shape, **options)

@@ -1,76 +1,59 @@
-"""Finding the row of layers in a flat graph.
+"""Finding the populations of a flat graph, their order, and the signal that each receives."""
 
-Whatever lies between populations is linear, so it folds into one matrix for each population that feeds another.
-"""
-
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from ..errors import InputError
-from .cells import NEURONS
+from .cells import MS, NEURONS
 from .graph import PORT, Node
+from .signals import Delay, Image, Kernel, Matrix, Pair, Pool, Scale, Shape, Shift, Signal
 
-_LINEAR = ("Affine", "Linear", "Scale", "Flatten")
-
-
-@dataclass(frozen=True)
-class Signal:
-    """``sum(output_of[name] @ matrix for name, matrix in terms.items()) + bias``. A matrix of None is the identity."""
-
-    size: int
-    terms: dict[str, np.ndarray | None]
-    bias: np.ndarray | None = None
-
-    def matrix(self, name: str) -> np.ndarray:
-        matrix = self.terms[name]
-        return np.eye(self.size) if matrix is None else matrix
-
-    def times(self, matrix: np.ndarray) -> "Signal":
-        terms = {name: matrix if own is None else own @ matrix for name, own in self.terms.items()}
-        return Signal(matrix.shape[1], dict(terms), None if self.bias is None else self.bias @ matrix)
-
-    def __add__(self, other: "Signal") -> "Signal":
-        shared = {name: self.matrix(name) + other.matrix(name) for name in self.terms if name in other.terms}
-        biases = [bias for bias in (self.bias, other.bias) if bias is not None]
-        return Signal(self.size, self.terms | other.terms | shared, np.sum(biases, 0) if biases else None)
+_LINEAR = ("Affine", "Linear", "Scale", "Conv1d", "Conv2d", "SumPool2d", "AvgPool2d", "Flatten", "Delay")
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A population, or the Output node, with what it receives from ``before`` and from itself."""
+    """The Input node, a population or the Output node, with what it receives."""
 
     node: Node
-    before: str
     signal: Signal
 
 
-def stages(nodes: dict[str, Node]) -> list[Stage]:
-    """From the first population to the Output node."""
+def stages(nodes: dict[str, Node], dt: float) -> list[Stage]:
+    """From the Input node to the Output node, in the order in which they step."""
     for node in nodes.values():
         if node.type not in (*NEURONS, *_LINEAR, "Input", "Output", PORT):
             raise InputError(f"The {node} cannot be imported. These types can: {', '.join([*_LINEAR, *NEURONS])}.")
-    first, node = _only("Input", nodes), _only("Output", nodes)
+    first = _only("Input", nodes)
+    last = _only("Output", nodes)
     if first.sources:
         raise InputError(f"The {first} is fed by {first.sources[0]!r}, but only the data can feed it.")
-    order: dict[str, str] = {}  # Each population's predecessor, last population first.
-    while node is not first:
-        feeding = sorted(_populations(node, nodes, ()) - {node.name})
-        if len(feeding) != 1 or feeding[0] in order:
-            raise InputError(
-                f"The {node} is fed by {', '.join(map(repr, feeding)) or 'nothing'}. Only a row of populations can be "
-                "imported, each fed by the one before it and perhaps by itself: no branches, skips or longer loops."
-            )
-        order[node.name], node = feeding[0], nodes[feeding[0]]
 
-    sizes, found = {first.name: int(first.array("shape").prod())}, []
-    for name, before in reversed(order.items()):
-        # Some tools save one number for a whole population, whose size then only its input tells.
-        sizes[name] = _size(nodes[name], before, nodes, sizes)
-        found.append(Stage(nodes[name], before, _received(nodes[name], nodes, sizes)))
-    last = found[-1]
-    _check_size(last.node, int(last.node.array("shape").prod()), last.signal.size)
-    return found
+    order = [*_in_order(first, last, nodes), last]
+    shapes = {first.name: tuple(int(size) for size in first.array("shape").ravel())}
+    walk = _Walk(nodes, shapes, dt)
+    # Some tools save one number for a whole population, whose shape then only what feeds it tells.
+    for node in order:
+        shapes[node.name] = walk.received(node).shape
+    found = [Stage(node, walk.received(node)) for node in order]
+    _check_size(last, int(last.array("shape").prod()), found[-1].signal.size)
+    return [Stage(first, Signal(shapes[first.name], ())), *found]
+
+
+def each(node: Node, key: str, shape: Shape, default: float | None = None) -> np.ndarray:
+    """A parameter, flat, with one value for each value that the node receives."""
+    values = node.array(key, default)
+    size = math.prod(shape)
+    if values.size == size:
+        return values.ravel()
+    if values.size == 1:
+        return np.full(size, values.item())
+    if len(shape) == 3 and values.shape == (shape[0], 1, 1):
+        return np.broadcast_to(values, shape).ravel()
+    raise _size_error(node, values.size, size)
 
 
 def _only(kind: str, nodes: dict[str, Node]) -> Node:
@@ -85,71 +68,178 @@ def _is_population(node: Node) -> bool:
     return node.type in NEURONS or node.type == "Input"
 
 
-def _populations(node: Node, nodes: dict[str, Node], path: tuple[str, ...]) -> set[str]:
+def _feeding(node: Node, nodes: dict[str, Node], passed: tuple[str, ...] = ()) -> set[str]:
     """The populations whose outputs reach a node through linear nodes alone."""
-    if node.name in path:
+    if node.name in passed:
         raise InputError(f"The {node} is in a loop with no neurons, which has no order in which to run.")
+    if not node.sources and node.type in _LINEAR:
+        raise InputError(f"No edge leads to the {node}.")
     found: set[str] = set()
     for source in (nodes[name] for name in node.sources):
-        found |= {source.name} if _is_population(source) else _populations(source, nodes, (*path, node.name))
+        found |= {source.name} if _is_population(source) else _feeding(source, nodes, (*passed, node.name))
     return found
 
 
-def _size(node: Node, before: str, nodes: dict[str, Node], sizes: dict[str, int]) -> int:
-    """The size of what reaches a node along one path from the population ``before``."""
-    source = next(
-        source
-        for source in (nodes[name] for name in node.sources)
-        if source.name == before or (not _is_population(source) and before in _populations(source, nodes, ()))
-    )
-    if source.name == before:
-        return sizes[before]
-    return _weights(source).shape[1] if source.type in ("Affine", "Linear") else _size(source, before, nodes, sizes)
+def _in_order(first: Node, last: Node, nodes: dict[str, Node]) -> list[Node]:
+    """The populations that reach the output. Only an edge that closes a loop leads back to an earlier one."""
+    feeding: dict[str, set[str]] = {}
+    waiting = [last.name]
+    while waiting:
+        name = waiting.pop()
+        feeding[name] = _feeding(nodes[name], nodes)
+        waiting += feeding[name] - feeding.keys()
+
+    entered = set()
+    finished: list[Node] = []
+
+    def visit(name: str) -> None:
+        entered.add(name)
+        for target in sorted(feeding):
+            if name in feeding[target] and target not in entered:
+                visit(target)
+        finished.append(nodes[name])
+
+    visit(first.name)
+    for name in reversed(feeding):
+        if name not in entered:
+            raise InputError(f"The {nodes[name]} is fed by nothing that comes from the {first}.")
+    order = [node for node in reversed(finished) if node.type in NEURONS]
+    if all("order" in node.metadata for node in order):  # Where to_nir has recorded it.
+        order.sort(key=lambda node: int(node.metadata["order"]))
+    return order
 
 
-def _received(node: Node, nodes: dict[str, Node], sizes: dict[str, int]) -> Signal:
-    """NIR adds up all that arrives at a node."""
-    if not node.sources:
-        raise InputError(f"No edge leads to the {node}.")
-    total, *others = (_sent(nodes[name], nodes, sizes) for name in node.sources)
-    for other in others:
-        if other.size != total.size:
-            raise InputError(f"The {node} receives both {total.size} and {other.size} values, which cannot be added.")
-        total += other
-    return total
+@dataclass(frozen=True)
+class _Walk:
+    """Follows edges back to the populations. Those whose shape is not yet known are left out."""
+
+    nodes: dict[str, Node]
+    shapes: dict[str, Shape]
+    dt: float
+
+    def received(self, node: Node) -> Signal:
+        """NIR adds up all that arrives at a node."""
+        signals = [self.sent(self.nodes[name]) for name in node.sources if self.is_known(self.nodes[name])]
+        if not signals:
+            raise InputError(f"The {node} is fed by nothing that steps before it.")
+        for other in signals:
+            if other.size != signals[0].size:
+                raise InputError(
+                    f"The {node} receives both {signals[0].size} and {other.size} values, which cannot be added."
+                )
+        return reduce(Signal.__add__, signals)
+
+    def is_known(self, node: Node) -> bool:
+        feeding = {node.name} if _is_population(node) else _feeding(node, self.nodes)
+        return not feeding.isdisjoint(self.shapes)
+
+    def sent(self, node: Node) -> Signal:
+        if _is_population(node):
+            return Signal.of(node.name, self.shapes[node.name])
+        signal = self.received(node)
+        match node.type:
+            case "Scale":
+                return signal.then(Scale(each(node, "scale", signal.shape)))
+            case "Affine" | "Linear":
+                return _dense(node, signal)
+            case "Conv1d" | "Conv2d":
+                return _convolved(node, signal)
+            case "SumPool2d" | "AvgPool2d":
+                return _pooled(node, signal)
+            case "Flatten":
+                return replace(signal, shape=(signal.size,))
+            case "Delay":
+                return signal.then(_delay(node, signal, self.dt))
+        return signal
 
 
-def _sent(node: Node, nodes: dict[str, Node], sizes: dict[str, int]) -> Signal:
-    if _is_population(node):
-        return Signal(sizes[node.name], {node.name: None})
-    signal = _received(node, nodes, sizes)
-    if node.type == "Scale":
-        return signal.times(np.diag(each(node, "scale", signal.size)))
-    if node.type in ("Affine", "Linear"):
-        weights = _weights(node)
-        _check_size(node, len(weights), signal.size)
-        signal = signal.times(weights)
-    if node.type == "Affine" and node.fields.get("bias") is not None:
-        signal += Signal(signal.size, {}, each(node, "bias", signal.size))
-    return signal  # Values are always flat here, so Flatten has nothing left to do.
-
-
-def _weights(node: Node) -> np.ndarray:
-    """(from, to); NIR's are (to, from)."""
+def _dense(node: Node, signal: Signal) -> Signal:
     weights = node.array("weight")
     if weights.ndim < 2 or np.prod(weights.shape[:-2]) != 1:
         raise InputError(f"The {node} needs one matrix of weights, not an array of shape {weights.shape}.")
-    return weights.reshape(weights.shape[-2:]).T
+    _check_size(node, weights.shape[-1], signal.size)
+    signal = signal.then(Matrix(weights.reshape(weights.shape[-2:]).T))
+    if node.type == "Affine" and node.fields.get("bias") is not None:
+        signal = signal.then(Shift(each(node, "bias", signal.shape)))
+    return signal
 
 
-def each(node: Node, key: str, size: int, default: float | None = None) -> np.ndarray:
-    """A parameter with one value for each of the ``size`` values that the node receives."""
-    values = node.array(key, default).ravel()
-    if values.size != 1:
-        _check_size(node, values.size, size)
-    return np.broadcast_to(values, size)
+def _convolved(node: Node, signal: Signal) -> Signal:
+    """One dimension is taken as an image of one row, and groups as weights that are zero between them."""
+    axes = 1 if node.type == "Conv1d" else 2
+    weights = node.array("weight")
+    groups = int(node.array("groups", 1))
+    if weights.ndim != 2 + axes or groups < 1 or len(weights) % groups:
+        raise InputError(f"The {node} cannot have weights of shape {weights.shape} in {groups} groups.")
+    weights = weights if axes == 2 else weights[:, :, None]
+    mask = None
+    if groups > 1:
+        mask = np.kron(np.eye(groups)[:, :, None, None], np.ones_like(weights[: len(weights) // groups])) != 0
+        weights = np.tile(weights, (1, groups, 1, 1)) * mask
+
+    given = node.fields.get("input_shape")
+    extent = signal.shape[-axes:] if given is None else tuple(map(int, np.ravel(given)[-axes:]))
+    image: Image = (weights.shape[1], extent[0] if axes == 2 else 1, extent[-1])
+    _check_size(node, math.prod(image), signal.size)
+
+    dilation = _pair(node, "dilation", axes, least=1)
+    mode = node.fields.get("padding")
+    if isinstance(mode, str):
+        reach = np.multiply(dilation, np.subtract(weights.shape[2:], 1))
+        down, across = reach.tolist() if mode == "same" else (0, 0)
+    else:
+        down, across = (2 * margin for margin in _pair(node, "padding", axes, least=0))
+    padding = ((down // 2, down - down // 2), (across // 2, across - across // 2))
+    kernel = Kernel(weights, image, _pair(node, "stride", axes, least=1), padding, dilation, mask)
+    _check_fits(node, kernel)
+    signal = signal.then(kernel)
+    if node.fields.get("bias") is None:
+        return signal
+    return signal.then(Shift(np.repeat(each(node, "bias", (len(weights),)), signal.size // len(weights))))
+
+
+def _pooled(node: Node, signal: Signal) -> Signal:
+    if len(signal.shape) < 2:
+        raise InputError(f"The {node} needs images, but receives {signal.size} flat values.")
+    image = (math.prod(signal.shape[:-2]), signal.shape[-2], signal.shape[-1])
+    pool = Pool(image, _pair(node, "kernel_size", 2, least=1), _pair(node, "stride", 2, least=1))
+    down, across = _pair(node, "padding", 2, least=0)
+    kernel = replace(pool.kernel(), padding=((down, down), (across, across)))
+    _check_fits(node, kernel)
+    signal = signal.then(kernel if down or across else pool)
+    if node.type == "AvgPool2d":
+        return signal.then(Scale(np.full(signal.size, 1 / math.prod(pool.window))))
+    return signal
+
+
+def _delay(node: Node, signal: Signal, dt: float) -> Delay:
+    steps = each(node, "delay", signal.shape) * MS / dt
+    wrong = (steps < 0) | ~np.isclose(steps, np.rint(steps), rtol=1e-5, atol=1e-5)
+    if wrong.any():
+        raise InputError(
+            f"The {node} has a delay of {steps[wrong][0] * dt:g} ms, but a delay must be a whole number of steps of "
+            f"dt={dt:g} ms, and at least 0. Give a dt that divides it."
+        )
+    return Delay(np.rint(steps).astype(int))
+
+
+def _pair(node: Node, key: str, axes: int, least: int) -> Pair:
+    """A setting for (y, x). With one axis, y has the least value, which is the one without effect."""
+    values = node.array(key, least).ravel()
+    if values.size not in (1, axes) or (values < least).any() or (values % 1).any():
+        raise InputError(f"The {node} needs whole numbers of at least {least} for {key}, not {values.tolist()}.")
+    return int(values[0]) if axes == 2 else least, int(values[-1])
+
+
+def _check_fits(node: Node, kernel: Kernel) -> None:
+    if min(kernel.result) < 1:
+        raise InputError(f"The window of the {node} is larger than its images, which have the shape {kernel.image}.")
 
 
 def _check_size(node: Node, expected: int, received: int) -> None:
     if expected != received:
-        raise InputError(f"The {node} is made for {expected} values, but receives {received}.")
+        raise _size_error(node, expected, received)
+
+
+def _size_error(node: Node, expected: int, received: int) -> InputError:
+    return InputError(f"The {node} is made for {expected} values, but receives {received}.")
