@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import toys
 from jax.lax import stop_gradient
 
 import snn_trainer as st
@@ -141,3 +142,50 @@ def test_memory_grows_with_the_inputs_and_outputs_only():
 
     for_each_step_of_a_trial = (floats(10_100) - floats(100)) / 10_000 / len(LENGTHS)
     assert for_each_step_of_a_trial < 2 * CHANNELS + 8 * OUTPUTS  # One record of the neurons would be 200.
+
+
+class Sparing(st.Classifier):
+    def penalty(self, rates, batch):
+        return 1e-4 * st.losses.rate_penalty(rates, high=10.0)
+
+
+def test_a_trainer_drops_only_the_path_through_the_recurrent_spikes():
+    def update(rule):
+        net = toys.stack(2, dropout=0.2, excitatory=0.7, noise=0.3, recurrent_weights=np.zeros((9, 9)))
+        trainer = Sparing(net, toys.sgd(), toys.trials(classes=2), rule=rule, window=st.windows.after().shift(1))
+        return toys.gradient(trainer), toys.gradient(trainer), net.layers[0]
+
+    (first, second, hidden), (exact_first, exact_second, _) = update("eprop"), update("bptt")
+    # The recurrent weights start at 0, where that path carries nothing.
+    assert first[0] == pytest.approx(exact_first[0], rel=1e-5)
+    toys.assert_same(first[1], exact_first[1], tolerance=1e-4)
+    assert all(values.any() for values in first[1].values())
+    assert second[0] == pytest.approx(exact_second[0], rel=1e-3)
+    with pytest.raises(AssertionError):
+        toys.assert_same(second[1], exact_second[1], tolerance=1e-4)
+    assert (np.asarray(hidden.V) * np.asarray(hidden.signs)[:, None] >= 0).all()
+
+
+def areas(delay):
+    return st.Network(
+        inputs=CHANNELS,
+        populations={"first": st.Population(4), "out": st.Population(2, Leaky())},
+        projections=[st.Projection("input", "first"), st.Projection("first", "out", delay=delay)],
+        outputs="out",
+    )
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "reason"),
+    [
+        (toys.Linear, {}, "needs a Stack or a Network.* not a Linear"),
+        (toys.stack, {"remat": 4}, "remat and truncate"),
+        (toys.stack, {"truncate": 4}, "remat and truncate"),
+        (lambda: st.Stack(st.Conv((1, 4, 4), 2, 3), st.Readout(8, 2)), {}, "through a convolution"),
+        (lambda: areas(st.Parameter((0.0, 3.0))), {}, "through a delay for each neuron"),
+        (lambda: areas(2.0), {}, "'first' reaches no output without a delay"),
+    ],
+)
+def test_what_the_rule_cannot_serve_is_refused_with_the_reason(network, options, reason):
+    with pytest.raises(st.InputError, match=reason):
+        st.Trainer(network(), rule="eprop", **options)

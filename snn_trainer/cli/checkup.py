@@ -1,7 +1,7 @@
 """What ``snn-trainer doctor`` runs: small networks on both back ends."""
 
-import time
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import jax
@@ -42,13 +42,13 @@ def networks() -> dict[str, Network]:
     )
     images = Stack(Conv(_IMAGE, 4, 3, cell=LIF()), SumPool(2), Dropout(0.2), Readout(16, 3), dt=1.0)
     return {
-        **{type(cell).__name__: _side_by_side(cell) for cell in cells},
+        **{type(cell).__name__: side_by_side(cell) for cell in cells},
         "feedback, delays, noise": areas,
         "convolution, dropout": images,
     }
 
 
-def _side_by_side(cell: Cell) -> Network:
+def side_by_side(cell: Cell) -> Network:
     populations = {"recurrent": Population(40, cell), "feedforward": Population(24, cell)}
     return Network(
         inputs=_CHANNELS,
@@ -64,7 +64,7 @@ def _side_by_side(cell: Cell) -> Network:
 
 def build_one() -> None:
     """Raise ``UnavailableError`` unless the default cell's kernels can be had."""
-    native("native", _side_by_side(AdLIF()).circuit(Mode(training=True)))
+    native("native", side_by_side(AdLIF()).circuit(Mode(training=True)))
 
 
 def difference(network: Network) -> str | None:
@@ -95,7 +95,7 @@ def _results(backend: Backend, circuit: Circuit, inputs: jax.Array) -> dict[str,
 
 
 def seconds_an_update(backend: str) -> float:
-    """The mean over the fastest of four epochs, after one that compiles."""
+    """The mean over the fastest of three epochs, after one that compiles."""
     rng = np.random.default_rng(0)
     spikes = rng.poisson(0.05, (100, 32 * _UPDATES, _CHANNELS)).astype(np.uint8)
     layers = Spiking(_CHANNELS, 128, recurrent=True), Spiking(128, 128, recurrent=True), Readout(128, 4)
@@ -103,5 +103,5 @@ def seconds_an_update(backend: str) -> float:
         Stack(*layers, dt=1.0, backend=backend), None, Trials(spikes, np.arange(32 * _UPDATES) % 4, dt=1.0)
     )
     ends: list[float] = []
-    trainer.fit(5, progress=False, callbacks=[lambda *_: ends.append(time.perf_counter())])
+    trainer.fit(4, progress=False, callbacks=[lambda *_: ends.append(perf_counter())])
     return float(np.diff(ends).min()) / _UPDATES
