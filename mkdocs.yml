@@ -34,6 +34,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - tutorial-decoding.md
   - Networks:
       - networks.md
   - Training:
@@ -49,6 +50,7 @@ nav:
       - recordings.md
   - Analysis:
       - shell.md
+      - studies.md
       - plots.md
   - Other tools:
       - nir.md

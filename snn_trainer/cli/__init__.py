@@ -15,7 +15,7 @@ from typing import Any
 from .. import __version__
 from ..errors import DivergedError, InputError
 
-COMMANDS = ("train", "evaluate", "predict", "plot", "inspect", "convert", "export", "doctor")
+COMMANDS = ("train", "crossvalidate", "evaluate", "predict", "plot", "inspect", "convert", "export", "doctor")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -14,11 +14,9 @@ _TROUBLE = re.compile(r"Error (?:reading|writing) persistent compilation cache e
 
 def folder() -> Path:
     """Beside the kernels. Unlike machines may share a home folder, so each kind of processor has its own."""
-    import brainevent
+    from ..backends.build import cache_folder, processor
 
-    from ..backends.build import processor
-
-    return Path(brainevent.get_cache_dir(), f"snn_trainer_xla_{hashlib.sha256(processor().encode()).hexdigest()[:12]}")
+    return cache_folder() / f"snn_trainer_xla_{hashlib.sha256(processor().encode()).hexdigest()[:12]}"
 
 
 @contextmanager

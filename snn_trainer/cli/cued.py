@@ -1,10 +1,13 @@
 """The built-in task's Trainer. experiments/cued_report.py shows the same subclass as a user would write it."""
 
 import jax
+import numpy as np
 
 from .. import losses
 from ..batch import Batch
+from ..networks import Network
 from ..training import Trainer
+from ..trials import Trials
 from ..windows import before
 
 
@@ -14,3 +17,10 @@ class BuiltInCuedReport(Trainer):
 
     def metrics(self, outputs: jax.Array, batch: Batch) -> dict[str, jax.Array]:
         return {"error": super().loss(outputs, batch)}
+
+
+def start_readout(net: Network, trials: Trials) -> None:
+    """At the targets' mean and spread."""
+    targets = np.asarray(trials.targets)
+    net.populations[net.outputs[0]].bias = targets.mean(keepdims=True).ravel()
+    net.projections[-1].gain = targets.std()

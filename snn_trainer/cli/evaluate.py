@@ -1,7 +1,13 @@
-"""Score a trained run on a trials file."""
+"""Score a trained run, or a folder of seeds, on a trials file."""
 
 import argparse
-import json
+from pathlib import Path
+from typing import Any
+
+from . import scores
+from .cache import compilation_cache
+
+_TOTALS = ("synaptic_operations", "activation_sparsity", "connection_sparsity", "footprint_bytes")
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +19,8 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    parser.add_argument("--by", metavar="COLUMN", help="also score each value in this column of the trials' info")
+    parser.add_argument("--cost", action="store_true", help="give operations, sparsity and footprint for each layer")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 
@@ -20,7 +28,26 @@ def run(args: argparse.Namespace) -> None:
     from ..trials import Trials
 
     trials = Trials.load(args.trials)
-    from .trained import rebuild
+    from .trained import rebuild, seed_folders
 
-    scores = rebuild(args.run, last=args.last, backend=args.backend, scoring=True).evaluate(trials)
-    print(json.dumps(scores) if args.json else "\n".join(f"{name}: {value:.4g}" for name, value in scores.items()))
+    def score(folder: str | Path) -> dict[str, Any]:
+        trainer = rebuild(folder, last=args.last, backend=args.backend, scoring=True)
+        found: dict[str, Any] = dict(trainer.evaluate(trials))
+        if args.by is not None:
+            found["by"] = {str(value): each for value, each in trainer.evaluate(trials, by=args.by).items()}
+        if args.cost:
+            found["cost"] = trainer.cost(trials)
+        elif not args.json:
+            found |= {name: total for name, total in trainer.cost(trials).items() if name in _TOTALS}
+        return found
+
+    with compilation_cache():
+        if seeds := seed_folders(args.run):
+            found = scores.over_seeds([score(folder) for folder in seeds.values()]) | {"seeds": list(seeds)}
+        else:
+            found = score(args.run)
+    if args.json:
+        print(scores.as_json(found))
+    else:
+        by_value = {f"{args.by} = {value}": each for value, each in found.pop("by", {}).items()}
+        print(*scores.lines(found | by_value), sep="\n")

@@ -1,50 +1,38 @@
 """One run of ``snn-trainer train``: choose, check, fit, test."""
 
 import argparse
-import json
 import sys
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import brainpy as bp
 import numpy as np
 
-from .. import parallel, tasks, windows
-from ..errors import InputError, positive, whole_number
+from .. import parallel, tasks
+from ..errors import InputError, whole_number
 from ..runs import RunFolder, TensorBoard
-from ..training import Classifier, Trainer
+from ..study import recipe as recipes
+from ..study import trainers
+from ..study.recipe import Recipe
+from ..training import Trainer
 from ..trials import Trials
-from . import recipe
-from .cued import BuiltInCuedReport
-
-_HELD_OUT = 0.1
+from . import cued, flags
 
 
 def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -> dict[str, Any]:
     whole_number("--seed", seed, least=0)
-    trials = Trials.load(args.trials) if args.trials else tasks.cued_report(2048, seed=seed)
-    test = Trials.load(args.test) if args.test else None if args.trials else tasks.cued_report(512, seed=seed + 2**31)
-    for name, data in ((args.trials, trials), (args.test, test)):
-        if data is not None and data[0].targets is None:
-            raise InputError(f"{name} has no targets, so it can be used for prediction only.")
     folder = RunFolder(out)
-    chosen = recipe.choose(trials) if args.trials else recipe.CUED
-    if args.resume and (out / "config.json").exists():
-        chosen = replace(chosen, epochs=folder.config()["epochs"])
-    given = {field.name: getattr(args, field.name, None) for field in fields(chosen)}
-    chosen = replace(chosen, **{name: value for name, value in given.items() if value is not None})
+    if args.start_from is not None and Path(args.start_from).resolve() == out.resolve():
+        raise InputError(f"--start-from reads {out}, so the new run needs another folder as --out.")
+    trials, test = _load(args, seed)
+    recipe = _defaults(args, trials, folder).with_settings(flags.recipe_settings(args))
+    net = trainers.network(recipe, trials, seed, args.backend or "auto")
+    kind = trainers.trainer_kind(net, recipe, trials) if args.trials else cued.BuiltInCuedReport
+    if not args.trials and recipe.start_from is None:
+        cued.start_readout(net, trials)
 
-    kind = BuiltInCuedReport if not args.trials else Classifier if recipe.has_classes(trials) else Trainer
-    options = {name: getattr(args, name) for name in ("remat", "truncate", "micro_batch")}
-    options["window"] = windows.parse("after" if args.window is None else args.window)
-    if args.pool is not None:
-        if kind is not Classifier:
-            raise InputError("--pool is for class labels, but the targets are floats.")
-        options["pool"] = None if args.pool == "none" else args.pool
-    net = chosen.network(trials, options["window"], seed, args.backend)
     # Checked as whole files, so that a message gives a trial's number in its file.
-    checker = kind(net, window=options["window"])
+    checker = kind(net, **trainers.scoring_options(net, recipe, trials))
     for name, data in ((args.trials, trials), (args.test, test)):
         try:
             if data is not None:
@@ -52,43 +40,92 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
         except InputError as error:
             raise InputError(f"{name or 'The built-in task'}: {error}") from None
 
-    training, validation = _split(trials, args.validation, seed)
-    schedule = bp.optim.CosineAnnealingLR(positive("--lr", chosen.lr), whole_number("--epochs", chosen.epochs))
-    trainer = kind(
-        net, bp.optim.Adam(lr=schedule), training, batch_size=chosen.batch_size, clip_norm=1.5, augment=chosen.augment,
-        seed=seed, devices=devices, **options,
-    )  # fmt: skip
+    if isinstance(args.test, float):
+        trials, test = trials.split(args.test, seed=seed, groups=args.groups)
+    training, validation = trainers.training_and_validation(trials, recipe, seed, args.groups)
+    speed = {"remat": args.remat, "micro_batch": args.micro_batch, "devices": devices}
+    trainer = trainers.trainer(kind, net, recipe, training, seed=seed, **speed)
     if not args.quiet and parallel.is_first():
-        held = len(validation) if validation else 0
-        print(f"{training}, and {held} to validate\n{net} on the {net.backend} back end", file=sys.stderr)
+        print(f"{training}, and {_amount(validation, recipe)} to validate", file=sys.stderr)
+        print(f"{net} on the {net.backend} back end", file=sys.stderr)
     trainer.fit(
-        chosen.epochs, validation=validation, run=out, resume=args.resume, overwrite=args.overwrite,
-        patience=args.patience, checkpoint_every=args.checkpoint_every, progress=not args.quiet,
+        recipe.epochs,
+        validation=validation,
+        run=out,
+        resume=args.resume,
+        overwrite=args.overwrite,
+        patience=recipe.patience,
+        checkpoint_every=args.checkpoint_every,
+        progress=not args.quiet,
         callbacks=[TensorBoard(out / "tensorboard")] if args.tensorboard else [],
-    )  # fmt: skip
+        notes={"flags": _flags_to_repeat(args, recipe, seed), "recipe": asdict(recipe)},
+    )
+    return _conclude(trainer, folder, test, shown=validation if test is None else test)
 
+
+def _load(args: argparse.Namespace, seed: int) -> tuple[Trials, Trials | None]:
+    """The trials to learn from, and the test trials if they are apart from those."""
+    if isinstance(args.test, float) and not 0 < args.test < 1:
+        raise InputError(f"--test is a share of the trials, between 0 and 1, or a file, not {args.test:g}.")
+    if args.groups is not None and args.validation == 0 and not isinstance(args.test, float):
+        raise InputError("--groups says how to hold trials out, but with --validation 0 none are.")
+    trials = _labelled(args.trials) if args.trials else tasks.cued_report(2048, seed=seed)
+    if isinstance(args.test, str):
+        return trials, _labelled(args.test)
+    return trials, None if args.trials or args.test else tasks.cued_report(512, seed=seed + 2**31)
+
+
+def _labelled(file: str) -> Trials:
+    trials = Trials.load(file)
+    if trials[0].targets is None:
+        raise InputError(f"{file} has no targets, so it can be used for prediction only.")
+    return trials
+
+
+def _defaults(args: argparse.Namespace, trials: Trials, folder: RunFolder) -> Recipe:
+    """A run that is resumed keeps the recipe that it began with, whatever the defaults have become."""
+    if not (args.resume and (folder.path / "config.json").exists()):
+        recipe = recipes.choose(trials) if args.trials else recipes.CUED
+        return recipe if args.start_from is None else recipes.for_fine_tuning(recipe, args.start_from)
+    config = folder.config()
+    if stored := (config.get("notes") or {}).get("recipe"):
+        return Recipe.from_json(stored)
+    return replace(recipes.first_release(trials, config) if args.trials else recipes.CUED, epochs=config["epochs"])
+
+
+def _flags_to_repeat(args: argparse.Namespace, recipe: Recipe, seed: int) -> dict[str, Any]:
+    """All that decides the result, for ``--config``."""
+    repeated = {name: vars(args)[name] for name in ("trials", "test", "groups", "backend", "remat", "micro_batch")}
+    repeated |= {"seed": seed, **recipe.settings()}
+    for name in ("trials", "test", "validation", "start_from"):
+        if isinstance(repeated[name], str):
+            repeated[name] = str(Path(repeated[name]).resolve())
+    return {name: value for name, value in repeated.items() if value is not None}
+
+
+def _amount(validation: Trials | None, recipe: Recipe) -> str:
+    if validation is None:
+        return "0"
+    return f"{validation.lengths.sum()} steps" if recipe.pieces else str(len(validation))
+
+
+def _conclude(trainer: Trainer, folder: RunFolder, test: Trials | None, shown: Trials | None) -> dict[str, Any]:
+    """Go back to the best epoch, and only then look at the test trials."""
     metrics = trainer.summary()
     if "best_epoch" in metrics:
         trainer.restore_best()
     if test is not None:
         metrics |= {f"test_{name}": value for name, value in trainer.evaluate(test).items()}
-        if kind is BuiltInCuedReport:
-            metrics["test_relative_error"] = metrics["test_error"] / float(np.var(test.targets))  # type: ignore[arg-type]
+        if isinstance(trainer, cued.BuiltInCuedReport):
+            metrics["test_relative_error"] = metrics["test_error"] / float(np.var(np.asarray(test.targets)))
+    is_decoder = shown is not None and shown.per_step and not recipes.has_classes(shown)
+    recording = trainer.record(shown[:500], layers=False) if shown is not None and is_decoder else None
     if parallel.is_first():
         with folder.locked():
-            folder.write_json("metrics.json", _earlier_test_scores(out) | metrics if test is None else metrics)
+            # fit leaves earlier test scores only where it has not changed the weights.
+            folder.write_json("metrics.json", folder.metrics() | metrics if test is None else metrics)
+        if recording is not None:
+            from .. import plots
+
+            plots.decoded(recording, path=folder.path / "decoded.png")
     return metrics
-
-
-def _earlier_test_scores(out: Path) -> dict[str, Any]:
-    """``fit`` leaves these only where it has not changed the weights."""
-    file = out / "metrics.json"
-    return json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
-
-
-def _split(trials: Trials, validation: str | None, seed: int) -> tuple[Trials, Trials | None]:
-    try:
-        share = _HELD_OUT if validation is None else float(validation)
-    except ValueError:
-        return trials, Trials.load(str(validation))
-    return (trials, None) if share == 0 else trials.split(share, seed=seed)

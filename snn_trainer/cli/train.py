@@ -1,26 +1,22 @@
 """Train a network on a trials file, or on the built-in cued task."""
 
 import argparse
-import json
-import math
 import re
-import shlex
-import statistics
-import sys
 from pathlib import Path
 
 from ..errors import InputError
+from . import flags, scores
+from .cache import compilation_cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("trials", nargs="?", metavar="TRIALS", help=".npz or .h5; integer targets are classes, floats are regressed")
-    add("--test", metavar="TRIALS", help="scored once at the end, with the best validation epoch's weights")
-    add("--validation", metavar="SHARE|TRIALS", help="share of trials to hold out (0 for none), or a file; default 0.1")
-    add("--window", help="the scored steps, such as after, 'last(20)' or 'between(onset, go)'; default after")
-    add("--epochs", type=int, metavar="N", help="with --resume, the total; default: by the number of trials")
+    held_out = {"type": flags.share_or_file, "metavar": "SHARE|TRIALS"}
+    add("--test", help="scored once at the end, with the best validation epoch's weights", **held_out)
+    add("--validation", help="share of trials to hold out (0 for none), or a file; default 0.1", **held_out)
     seeds = parser.add_mutually_exclusive_group().add_argument
-    seeds("--seed", type=int, default=0, metavar="S")
+    seeds("--seed", type=int, metavar="S", help="default 0")
     seeds("--seeds", type=_seeds, metavar="0-4", help="one run a seed, in RUN/seed-S; reports mean and spread")
 
     add = parser.add_argument_group("run folder").add_argument
@@ -29,26 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace the run in RUN")
     add("--checkpoint-every", type=int, metavar="N", help="updates between checkpoints within an epoch; default 1000")
     add("--tensorboard", action="store_true", help="also log to RUN/tensorboard")
-    add("--quiet", action="store_true", help="show no progress")
 
-    add = parser.add_argument_group("network and optimiser").add_argument
-    add("--hidden", type=_sizes, metavar="N[,N...]", help="neurons in each spiking layer")
-    add("--cell", choices=("adlif", "lif", "cubalif", "alif"), type=str.lower)
-    add("--recurrent", action=argparse.BooleanOptionalAction)
-    add("--dropout", type=float, metavar="RATE")
-    add("--pool", choices=("mean", "max", "last", "softmax", "none"), help="for classes; default mean")
-    add("--lr", type=float, metavar="RATE", help="Adam's first learning rate, which decays to zero on a cosine")
-    add("--batch-size", type=int, metavar="N")
-    add("--patience", type=int, metavar="N", help="stop after N epochs without a better validation loss")
+    flags.add_recipe_arguments(parser)
 
-    add = parser.add_argument_group("speed and memory").add_argument
-    add("--backend", choices=("auto", "native", "loop"), default="auto")
-    add("--remat", type=int, metavar="STEPS", help="recompute chunks in the backward pass: less memory, same gradient")
-    add("--truncate", type=int, metavar="STEPS", help="cut the gradient every STEPS steps")
-    add("--micro-batch", type=int, metavar="N", help="accumulate the gradient over parts of N trials")
-
-    add = parser.add_argument_group("devices and processes").add_argument
-    add("--devices", type=int, metavar="N", help="split each batch over N devices; with several processes, N in each")
+    add = parser.add_argument_group("several processes").add_argument
     add("--coordinator", metavar="HOST:PORT", help="where the process of rank 0 listens")
     add("--processes", type=int, metavar="N")
     add("--rank", type=int, metavar="R")
@@ -56,8 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    flags.apply_config(args, add_arguments)
     for file in (args.trials, args.test):
-        if file is not None and not Path(file).is_file():
+        if isinstance(file, str) and not Path(file).is_file():
             raise InputError(f"{file}: no such file.")
     joins = args.slurm or any(value is not None for value in (args.coordinator, args.processes, args.rank))
     from .. import parallel
@@ -71,55 +52,30 @@ def run(args: argparse.Namespace) -> None:
 
     out = args.out or _default_folder(args)
     devices = None if joins else args.devices
-    try:
+    words = args.words if args.out else [*args.words, "--out", str(out)]
+    with compilation_cache(), flags.saying_how_to_continue(words):
         if args.seeds is None:
-            metrics = experiment.train(args, out, args.seed, devices)
+            metrics = experiment.train(args, out, args.seed or 0, devices)
         else:
             runs = [experiment.train(args, out / f"seed-{seed}", seed, devices) for seed in args.seeds]
-            metrics = _summary(runs) | {"seeds": args.seeds}
+            metrics = scores.over_seeds(runs) | {"seeds": args.seeds}
             if parallel.is_first():
                 from .. import plots
 
                 RunFolder(out).write_json("metrics.json", metrics)
                 plots.loss(out, path=out / "loss.png")
-    except (KeyboardInterrupt, SystemExit):
-        words = [word for word in args.words if word not in ("--resume", "--overwrite")]
-        words += [] if args.out else ["--out", str(out)]
-        print(f"To continue: snn-trainer {shlex.join(words)} --resume", file=sys.stderr)
-        raise
     if parallel.is_first():
-        for name, value in metrics.items():
-            if not name.endswith("_std"):
-                spread = f" ± {metrics[f'{name}_std']:.2g}" if f"{name}_std" in metrics else ""
-                print(f"{name}: {f'{value:.4g}' if isinstance(value, float) else json.dumps(value)}{spread}")
-        print(f"run: {out}")
+        print(*scores.lines(metrics), f"run: {out}", sep="\n")
 
 
 def _default_folder(args: argparse.Namespace) -> Path:
     stem = Path(args.trials).stem if args.trials else "cued_report"
-    folder, number = Path("runs", stem), 1
+    folder = Path("runs", stem)
+    number = 1
     while folder.exists() and not (args.resume or args.overwrite):
         number += 1
         folder = Path("runs", f"{stem}-{number}")
     return folder
-
-
-def _summary(runs: list[dict]) -> dict:
-    """Each score's mean over the seeds, and as ``<score>_std`` its sample standard deviation."""
-    summary = {}
-    for name in runs[0]:
-        values = [run[name] for run in runs if isinstance(run.get(name), float) and math.isfinite(run[name])]
-        if len(values) == len(runs):
-            summary[name] = statistics.fmean(values)
-            if len(runs) > 1:
-                summary[f"{name}_std"] = statistics.stdev(values)
-    return summary
-
-
-def _sizes(text: str) -> list[int]:
-    if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", text):
-        raise argparse.ArgumentTypeError(f"give sizes such as 128 or 128,64, not {text!r}")
-    return [int(size) for size in text.split(",")]
 
 
 def _seeds(text: str) -> list[int]:

@@ -1,0 +1,288 @@
+"""Scoring a network on trials that it never saw, beside a linear decoder and chance."""
+
+import json
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .. import plots
+from ..errors import DivergedError, InputError, TrainingWarning, one_of, warn, whole_number
+from ..files import atomic
+from ..recording import Recording, read_arrays
+from ..runs import RunFolder
+from ..training import Trainer
+from ..trials import Trials
+from ..trials.access import fingerprint_of
+from . import baseline, results, tables
+from .folds import Fold, divide
+from .learners import Learner
+from .recipe import has_classes
+from .results import CrossValidation
+from .rows import Rows, constant_guess, score
+from .shuffles import shuffled
+
+Source = Trials | str | os.PathLike[str]
+Arrays = dict[str, np.ndarray]
+
+
+def crossvalidate(
+    trials: Source | Sequence[Source] | Mapping[str, Source],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    folds: int = 5,
+    groups: Any = None,
+    shuffles: int = 0,
+    seed: int = 0,
+    trainer: Trainer | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Any:
+    """Score a network, a tuned linear decoder and a constant guess on the same folds. Needs the ``study`` extra.
+
+    Folds keep each class's share; one continuous recording is divided into blocks of time. Scaling, calibration, the
+    best epoch and the linear decoder's settings all come from a fold's training part.
+
+    Args:
+        trials: ``Trials`` or a trials file; or a list of them, or a dict by name, each of which is scored on its own.
+        out: a folder for the tables, the out-of-fold predictions, the figure and each fold's run. Work that is already
+            in it is continued.
+        groups: a column of ``trials.info``, or (N,) values. A group, such as a session, is never split between folds.
+        shuffles: how often to repeat all folds with shuffled targets, for the permutation test.
+        trainer: your own, in place of ``snn-trainer train``'s network. It is restarted for each fold; give ``epochs``.
+        overwrite: replace the work in ``out``.
+        settings: flags of ``snn-trainer train``, such as ``hidden=[64], epochs=40, window="last(20)"``.
+
+    Returns:
+        A ``CrossValidation``, or a list of them for several sets. Of several, one that fails draws a warning and has
+        an ``error``, and the others go on.
+
+    Example:
+        >>> side = np.arange(24) % 2
+        >>> counts = np.random.default_rng(0).poisson(0.1 + np.eye(2)[side], (10, 24, 2))
+        >>> result = crossvalidate(Trials(counts, side), folds=2, hidden=[8], epochs=1, backend="loop", progress=False)
+        >>> result.metric, result.linear, result.chance
+        ('accuracy', 1.0, 0.5)
+    """
+    baseline.check_installed()
+    if overwrite and out is None:
+        raise InputError("overwrite replaces the work in a folder: give out=.")
+    plan = _Plan(
+        folds=whole_number("folds", folds, least=2),
+        groups=groups,
+        shuffles=whole_number("shuffles", shuffles, least=0),
+        seed=whole_number("seed", seed, least=0),
+        trainer=trainer,
+        settings=settings,
+        overwrite=overwrite,
+        progress=progress,
+    )
+    is_single = isinstance(trials, Trials | str | os.PathLike)
+    sources = _named([trials] if is_single else trials)
+    found: dict[str, CrossValidation] = {}
+    with nullcontext() if out is None else RunFolder(out).locked():
+        for name, (file, source) in sources.items():
+            try:
+                found[name] = _Study(plan, source, file, None if out is None else Path(out, name)).result()
+            except (InputError, OSError, DivergedError, MemoryError) as error:
+                if is_single:
+                    raise
+                warn(f"{file} is left out: {error}")
+                found[name] = CrossValidation(file, error=str(error))
+        scored = {name: result for name, result in found.items() if result.error is None}
+        if out is not None and scored:
+            results.write_folds(list(scored.values()), Path(out, "folds.csv"))
+            results.draw(list(scored.values()), list(scored), Path(out, "scores"))
+    return next(iter(found.values())) if is_single else list(found.values())
+
+
+def _named(sources: Any) -> dict[str, tuple[str, Source]]:
+    """Each set's path or name, and the set, by the name of its folder."""
+    if isinstance(sources, Mapping):
+        listed = [(str(name), source) for name, source in sources.items()]
+    else:
+        listed = [("trials" if isinstance(source, Trials) else os.fspath(source), source) for source in sources]
+    if not listed:
+        raise InputError("Give at least one set of trials to cross-validate.")
+    named: dict[str, tuple[str, Source]] = {}
+    for file, source in listed:
+        stem = Path(file).name.removesuffix(".npz").removesuffix(".h5").strip(".") or "trials"
+        candidates = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(listed) + 1))
+        named[next(name for name in candidates if name not in named)] = (file, source)
+    return named
+
+
+@dataclass(frozen=True)
+class _Plan:
+    folds: int
+    groups: Any
+    shuffles: int
+    seed: int
+    trainer: Trainer | None
+    settings: dict[str, Any]
+    overwrite: bool
+    progress: bool
+
+
+class _Study:
+    """The cross-validation of one set of trials. With a ``folder``, each finished fold is kept there."""
+
+    def __init__(self, plan: _Plan, source: Source, file: str, folder: Path | None) -> None:
+        self.plan = plan
+        self.file = file
+        self.folder = folder
+        self.trials = source if isinstance(source, Trials) else Trials.load(source)
+        if self.trials[0].targets is None:
+            raise InputError(f"{file} has no targets, so there is nothing to score.")
+        self.groups = _groups(self.trials, plan.groups)
+        self.learner = Learner(self.trials, plan.trainer, plan.seed, plan.settings)
+        self.rows = Rows.of(self.trials, self.learner.window)
+        self.folds = self._folds(self.trials)
+        self.steps = max(int(fold.test.lengths.max()) for fold in self.folds)
+
+    def result(self) -> CrossValidation:
+        folds = self.folds
+        if self.folder is not None:
+            self._claim(self.folder)
+        total = len(folds) * (1 + self.plan.shuffles) * self.learner.recipe.epochs
+        with tqdm(total=total, desc=Path(self.file).name, unit="epoch", disable=not self.plan.progress) as self.bar:
+            done = [self._kept(f"fold-{n}", partial(self._real, fold, n)) for n, fold in enumerate(folds)]
+            by_chance = [self._shuffled_score(number) for number in range(self.plan.shuffles)]
+        return self._report(folds, done, by_chance)
+
+    def _folds(self, trials: Trials) -> list[Fold]:
+        return divide(trials, self.plan.folds, self.groups, self.plan.seed)
+
+    def _claim(self, folder: Path) -> None:
+        """Make sure that the folds in the folder, if any, are those of this very study."""
+        study = {
+            "data": fingerprint_of(self.trials),
+            "folds": self.plan.folds,
+            "groups": None if self.groups is None else np.unique(self.groups, return_inverse=True)[1].tolist(),
+            "seed": self.plan.seed,
+            **self.learner.describe(),
+        }
+        study = json.loads(json.dumps(study))
+        file = folder / "study.json"
+        if self.plan.overwrite and file.exists():
+            for made in (*folder.glob("fold-[0-9]*"), folder / "answers"):
+                shutil.rmtree(made, ignore_errors=not made.is_dir())
+        elif file.exists():
+            try:
+                stored = json.loads(file.read_bytes())
+            except ValueError:
+                stored = {}
+            if changed := [name for name in study if stored.get(name) != study[name]]:
+                raise InputError(
+                    f"{folder} holds a study with other {', '.join(changed[:5])}. Replace it with overwrite=True "
+                    "(--overwrite), or choose another folder."
+                )
+        RunFolder(folder).write_json(file.name, study)
+
+    def _kept(self, name: str, work: Callable[[], Arrays]) -> Arrays:
+        """The arrays that an earlier call left under this name, or else those of ``work``."""
+        finished = self.bar.n + self.learner.recipe.epochs
+        self.bar.set_postfix_str(name.replace("-", " "), refresh=False)
+        file = self.folder and self.folder / "answers" / f"{name}.npz"
+        if file and file.exists():
+            arrays = read_arrays(file)
+        else:
+            arrays = work()
+            if file:
+                with atomic(file) as scratch:
+                    np.savez(scratch, allow_pickle=False, **arrays)
+        self.bar.update(finished - self.bar.n)
+        return arrays
+
+    def _learn(self, fold: Fold, run: Path | None) -> Recording:
+        return self.learner.learn(fold, self.steps, run, self.bar.update)
+
+    def _real(self, fold: Fold, number: int) -> Arrays:
+        recording = self._learn(fold, self.folder and self.folder / f"fold-{number}")
+        linear = baseline.linear_answers(fold.known, fold.test, self.learner.window, self.plan.seed)
+        arrays = {"outputs": recording.outputs, "linear": linear, "dt": np.array(recording.dt)}
+        return arrays if recording.predictions is None else arrays | {"predictions": recording.predictions}
+
+    def _shuffled_score(self, number: int) -> float:
+        rng = np.random.default_rng([self.plan.seed, number])
+        folds = self._folds(shuffled(self.trials, self.learner.window, self.groups, rng))
+
+        def work(fold: Fold) -> Arrays:
+            with warnings.catch_warnings(action="ignore", category=TrainingWarning):  # There is nothing to learn.
+                recording = self._learn(fold, None)
+            rows = Rows.of(fold.test, self.learner.window)
+            return {
+                "true": rows.take(fold.test.targets),
+                "network": rows.answers(recording.outputs, recording.predictions),
+            }
+
+        done = [self._kept(f"shuffle-{number}-fold-{n}", partial(work, fold)) for n, fold in enumerate(folds)]
+        return score(*(np.concatenate([arrays[name] for arrays in done]) for name in ("true", "network")))
+
+    def _out_of_fold(self, folds: list[Fold], done: list[Arrays]) -> tuple[Recording, np.ndarray]:
+        """The folds' recordings as one of the whole set, and the fold of each row."""
+        trials = self.trials
+        shape = self.rows.window.shape if trials.per_step else (len(trials),)
+        outputs = np.zeros((trials.steps, len(trials), done[0]["outputs"].shape[2]), done[0]["outputs"].dtype)
+        predictions = np.full(shape, -1) if "predictions" in done[0] else None
+        numbers = np.zeros(shape, int)
+        for number, (fold, arrays) in enumerate(zip(folds, done, strict=True)):
+            fold.place(outputs, arrays["outputs"])
+            fold.place(numbers, np.full(arrays["outputs"].shape[:2] if trials.per_step else len(fold.test), number))
+            if predictions is not None:
+                fold.place(predictions, arrays["predictions"])
+        recording = Recording(
+            outputs=outputs,
+            spikes={},
+            voltages={},
+            window=self.rows.window,
+            lengths=trials.lengths,
+            events=trials.events,
+            dt=float(done[0]["dt"]),
+            targets=trials.targets,
+            predictions=predictions,
+            classes=trials.classes,
+            info=dict(trials.info),
+        )
+        return recording, self.rows.take(numbers)
+
+    def _report(self, folds: list[Fold], done: list[Arrays], by_chance: list[float]) -> CrossValidation:
+        recording, fold_of = self._out_of_fold(folds, done)
+        true = self.rows.take(self.trials.targets)
+        answers = {"network": self.rows.answers(recording.outputs, recording.predictions)}
+        answers |= {name: np.zeros_like(answers["network"]) for name in ("linear", "chance")}
+        each = []
+        for number, (fold, arrays) in enumerate(zip(folds, done, strict=True)):
+            held = fold_of == number
+            known = Rows.of(fold.known, self.learner.window).take(fold.known.targets)
+            answers["linear"][held] = arrays["linear"]
+            answers["chance"][held] = constant_guess(known, held.sum())
+            scores = {name: score(true[held], given[held]) for name, given in answers.items()}
+            each.append({"fold": number, "answers": int(held.sum()), **scores})
+        if self.folder is not None:
+            columns = tables.answer_columns(recording, self.rows, linear=answers["linear"], fold=fold_of)
+            tables.write_table(self.folder / "predictions.csv", columns)
+            recording.save(self.folder / "predictions.npz")
+            if recording.predictions is None:
+                plots.decoded(recording, path=self.folder / "decoded.png")
+        metric = "accuracy" if has_classes(self.trials) else "r2"
+        overall = [score(true, answers[name]) for name in ("network", "linear", "chance")]
+        return CrossValidation(self.file, metric, *overall, folds=each, shuffled=by_chance, recording=recording)
+
+
+def _groups(trials: Trials, groups: Any) -> np.ndarray | None:
+    if not isinstance(groups, str):
+        return None if groups is None else np.asarray(groups)
+    if not trials.info:
+        raise InputError(f"groups names the column {groups!r}, but these trials have no info.")
+    one_of("groups", groups, list(trials.info))
+    return trials.info[groups]

@@ -1,0 +1,183 @@
+"""The settings that ``train`` and ``crossvalidate`` pick for a set of trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, one_of, positive, whole_number
+from ..runs import RunFolder
+from ..trials import Trials
+from ..trials.access import holds_counts
+
+CELLS = ("adlif", "lif", "cubalif", "alif")
+SPIKING_POOLS = ("count", "first_spike")
+
+_OF_A_NEW_NETWORK = ("hidden", "cell", "recurrent", "dropout", "input_dropout", "scale", "delays")
+_FEW_TRIALS = 600
+_BEAT_MS = 50.0  # The bin in which behaviour is usually decoded.
+_SHORTEST = 40  # The steps that a continuous recording needs.
+
+
+class Pieces(NamedTuple):
+    """How a continuous recording is cut, in steps. A piece starts from rest, so its ``warmup`` is not scored."""
+
+    length: int
+    stride: int
+    warmup: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides what is learned. The first group of fields are flags of ``snn-trainer train``."""
+
+    hidden: tuple[int, ...] = (128, 128)
+    cell: str = "adlif"
+    recurrent: bool = True
+    dropout: float = 0.15
+    input_dropout: float = 0.0
+    lr: float = 0.01
+    batch_size: int = 64
+    epochs: int = 30
+    patience: int | None = None
+    validation: float | str = 0.1  # A share, or a file.
+    window: str = "after"
+    pool: str | None = None
+    truncate: int | None = None
+    rule: str = "bptt"
+    scale: bool = True
+    delays: float | None = None
+    bits: int | None = None
+    prune: float | None = None
+    start_from: str | None = None
+    reset: str | None = None
+
+    calibrate: float = 0.02
+    drop_spikes: float = 0.0
+    scale_inputs: bool = False
+    scale_targets: bool = False
+    reports_r2: bool = True
+    tau: tuple[float, float] | None = None  # In ms, as is the next.
+    readout_tau: tuple[float, float] | None = None
+    pieces: Pieces | None = None  # For one continuous recording.
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
+        values: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
+        return cls(**values | {"pieces": values["pieces"] and Pieces(*values["pieces"])})
+
+    def settings(self) -> dict[str, Any]:
+        """The flags that give this recipe."""
+        idle = () if self.start_from is None else _OF_A_NEW_NETWORK
+        return {name: getattr(self, name) for name in SETTINGS if name not in idle}
+
+    def with_settings(self, given: Mapping[str, Any]) -> "Recipe":
+        """The recipe with the user's choices, which are checked. None is no choice."""
+        for name in given:
+            one_of("A setting's name", name, SETTINGS)
+        chosen = {name: value for name, value in given.items() if value is not None}
+        if "hidden" in chosen:
+            chosen["hidden"] = tuple(whole_number("--hidden", size) for size in np.ravel(chosen["hidden"]).tolist())
+        if "window" in chosen:
+            chosen["window"] = str(chosen["window"])
+        if "start_from" in chosen:
+            chosen["start_from"] = str(Path(chosen["start_from"]).resolve())
+        recipe = replace(self, **chosen)
+        if recipe.start_from is not None and (idle := [name for name in chosen if name in _OF_A_NEW_NETWORK]):
+            raise InputError(f"--{idle[0].replace('_', '-')} shapes a new network, but --start-from gives one.")
+        if recipe.start_from is None and recipe.prune is not None:
+            raise InputError("--prune removes a trained network's smallest weights. Name its run with --start-from.")
+        if recipe.reset is not None and not is_nir(recipe.start_from):
+            raise InputError("--reset says how the neurons of a NIR file reset. Name one with --start-from.")
+        if recipe.delays is not None:
+            positive("--delays", recipe.delays)
+        one_of("--cell", recipe.cell, CELLS)
+        positive("--lr", recipe.lr)
+        whole_number("--epochs", recipe.epochs)
+        if not isinstance(recipe.validation, str) and positive("--validation", recipe.validation, or_zero=True) >= 1:
+            raise InputError(f"--validation is a share of the trials, below 1, or a file, not {recipe.validation}.")
+        if recipe.pieces and recipe.window != Recipe.window:
+            raise InputError(
+                "--window chooses steps in trials, but this is one continuous recording. Leave it out, and mark steps "
+                "that must not be scored with Trials(mask=...)."
+            )
+        return recipe if recipe.scale else replace(recipe, scale_inputs=False, scale_targets=False)
+
+
+_NAMES = [field.name for field in fields(Recipe)]
+SETTINGS = tuple(_NAMES[: _NAMES.index("calibrate")])
+
+CUED = Recipe(hidden=(128,), dropout=0.0, batch_size=32, epochs=15)
+_SMALL = Recipe(hidden=(64,), batch_size=16, epochs=60)
+# With recurrence, or without heavy noise, a network learns a recording session's few trials by heart.
+_SESSION = replace(_SMALL, recurrent=False, dropout=0.3, calibrate=0.05, drop_spikes=0.2)
+
+
+def has_classes(trials: Trials) -> bool:
+    return np.asarray(trials[0].targets).dtype.kind == "i"
+
+
+def is_nir(source: str | None) -> bool:
+    return source is not None and Path(source).suffix.lower() == ".nir"
+
+
+def choose(trials: Trials) -> Recipe:
+    """The defaults. They depend on the kind and the amount of data, never on a score."""
+    classes = has_classes(trials)
+    counts = holds_counts(trials)
+    if trials.continuous or trials.starts is not None or (trials.per_step and counts and not classes):
+        return replace(_decoder(trials), scale_targets=not classes)
+    if len(trials) < _FEW_TRIALS and classes and counts:
+        return _SESSION
+    return replace(_by_size(len(trials)), scale_inputs=not counts, scale_targets=not classes)
+
+
+def for_fine_tuning(recipe: Recipe, source: str) -> Recipe:
+    """Gentler steps, and the window and the pooling that the run was trained with."""
+    recipe = replace(recipe, lr=recipe.lr / 5, scale_inputs=False, scale_targets=False)
+    if is_nir(source) or recipe.pieces:
+        return recipe
+    trained = RunFolder(source).config()["trainer"]
+    pool = trained.get("pool", "auto")
+    return replace(recipe, window=trained["window"], pool={"auto": None, None: "none"}.get(pool, pool))
+
+
+def first_release(trials: Trials, config: Mapping[str, Any]) -> Recipe:
+    """The defaults of a run from version 0.1, whose configuration holds no recipe."""
+    recipe = _SESSION if config["trainer"]["augment"] else _by_size(len(trials))
+    return replace(recipe, scale=False, reports_r2=False)
+
+
+def _by_size(trials: int) -> Recipe:
+    return _SMALL if trials < _FEW_TRIALS else Recipe(epochs=int(np.clip(100_000 // trials, 10, 60)))
+
+
+def _decoder(trials: Trials) -> Recipe:
+    """For behaviour that goes on while the neurons fire, such as the velocity of a hand."""
+    beat = int(np.clip(round(_BEAT_MS / trials.dt), 1, 10)) if trials.dt else 1  # In steps.
+    beat_ms = beat * (trials.dt or 1.0)
+    pieces = _pieces(trials, beat) if trials.continuous else None
+    examples = trials.lengths.sum() / pieces.stride if pieces else len(trials)
+    return Recipe(
+        hidden=(256,),
+        dropout=0.05,
+        input_dropout=min(0.35, trials.channels / 300),  # Few channels cannot stand in for each other.
+        lr=0.005,
+        batch_size=32 if examples >= 400 else 16,
+        epochs=int(np.clip(20_000 // examples, 20, 80)),
+        calibrate=0.08 / beat**0.5,
+        scale_inputs=True,
+        tau=(beat_ms / 2, 4 * beat_ms),
+        readout_tau=(beat_ms / 2, 2 * beat_ms),
+        pieces=pieces,
+    )
+
+
+def _pieces(recording: Trials, beat: int) -> Pieces:
+    steps = int(recording.lengths.max())
+    if steps < _SHORTEST:
+        raise InputError(f"A recording of {steps} steps is too short to split in time: it needs at least {_SHORTEST}.")
+    length = min(60 * beat, steps // 6)
+    return Pieces(length, stride=length // 3, warmup=length // 6)

@@ -1,0 +1,157 @@
+"""From a recipe and some trials to a Trainer."""
+
+from itertools import pairwise
+from typing import Any
+
+import brainpy as bp
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .. import losses, windows
+from ..batch import Batch
+from ..cells import ALIF, LIF, AdLIF, CubaLIF, Parameter
+from ..errors import InputError, warn
+from ..networks import Dropout, Network, Readout, Spiking, Stack
+from ..runs import RunFolder, load_network
+from ..training import Classifier, Regressor, Trainer
+from ..trials import Augment, Trials
+from ..trials.access import numbering_advice
+from . import scaling
+from .recipe import SPIKING_POOLS, Recipe, has_classes, is_nir
+from .rows import Rows
+
+_CELLS = {"adlif": AdLIF, "lif": LIF, "cubalif": CubaLIF, "alif": ALIF}
+_MOST_CLASSES = 10_000
+_UNSCALED = (1.0, 0.0)
+
+
+class ScaledRegressor(Regressor):
+    """Squared error in units of each target's spread, which the network's output scaling holds, so all count alike."""
+
+    def loss(self, outputs: jax.Array, batch: Batch) -> jax.Array:
+        spread = self.net.output_scaling.scale.value
+        weights = jnp.where(spread > 0, 1 / spread, 0)
+        targets = None if batch.targets is None else batch.targets * weights
+        return losses.squared_error(outputs * weights, targets, self.window.mask(batch))
+
+
+def training_and_validation(known: Trials, recipe: Recipe, seed: int, groups: Any) -> tuple[Trials, Trials | None]:
+    validation = None
+    if isinstance(recipe.validation, str):
+        validation = Trials.load(recipe.validation)
+    elif recipe.validation:
+        known, validation = known.split(recipe.validation, seed=seed, groups=groups)
+    if recipe.pieces is None:
+        return known, validation
+    # Cut only now, so that no piece straddles the split.
+    length, stride, warmup = recipe.pieces
+    return known.pieces(min(length, int(known.lengths.max())), stride=stride, warmup=warmup), validation
+
+
+def network(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
+    """A network in the shape that the trials need. ``fit_scaling`` then gives it their units."""
+    if recipe.start_from is not None:
+        return _trained(recipe, recipe.start_from, trials, backend)
+    targets = Rows.of(trials, windows.parse(recipe.window)).take(trials.targets)
+    width = _count_classes(trials, targets) if has_classes(trials) else targets.shape[1]
+    options: dict[str, Any] = {"recurrent": recipe.recurrent, "bits": recipe.bits}
+    if recipe.delays is not None:
+        learned = Parameter((0.0, recipe.delays))
+        options |= {"delay": learned, "recurrent_delay": learned if recipe.recurrent else None}
+
+    layers: list[Any] = [Dropout(recipe.input_dropout)] if recipe.input_dropout else []
+    for inputs, size in pairwise([trials.channels, *recipe.hidden]):
+        layers.append(Spiking(inputs, size, _CELLS[recipe.cell](tau=recipe.tau), **options))
+        layers += [Dropout(recipe.dropout)] if recipe.dropout else []
+    if recipe.pool in SPIKING_POOLS:
+        layers.append(Spiking(recipe.hidden[-1], width, LIF(), bits=recipe.bits))
+    else:
+        layers.append(Readout(recipe.hidden[-1], width, tau=recipe.readout_tau, bits=recipe.bits))
+    return Stack(
+        *layers,
+        dt=trials.dt or 1.0,
+        seed=seed,
+        backend=backend,
+        calibrate=recipe.calibrate,
+        input_scaling=_UNSCALED if recipe.scale_inputs else None,
+        output_scaling=_UNSCALED if recipe.scale_targets else None,
+    )
+
+
+def fit_scaling(net: Network, recipe: Recipe, training: Trials) -> None:
+    """Have the network standardise its inputs, and give its outputs the targets' mean and spread."""
+    if recipe.scale_inputs:
+        inputs = scaling.of_inputs(training)
+        net.input_scaling = (inputs.inverse, -inputs.centre * inputs.inverse)  # type: ignore[assignment]
+    if recipe.scale_targets:
+        targets = scaling.of_targets(Rows.of(training, windows.parse(recipe.window)).take(training.targets))
+        net.output_scaling = (targets.spread, targets.centre)  # type: ignore[assignment]
+
+
+def trainer_kind(net: Network, recipe: Recipe, trials: Trials) -> type[Trainer]:
+    if has_classes(trials):
+        return Classifier
+    if net.output_scaling is not None:
+        return ScaledRegressor
+    return Regressor if recipe.reports_r2 else Trainer
+
+
+def scoring_options(net: Network, recipe: Recipe, trials: Trials) -> dict[str, Any]:
+    options: dict[str, Any] = {"window": windows.parse(recipe.window)}
+    if recipe.pool is not None and not has_classes(trials):
+        raise InputError("--pool is for class labels, but the targets are floats.")
+    if recipe.pool is not None:
+        return options | {"pool": None if recipe.pool == "none" else recipe.pool}
+    answers_by_spikes = has_classes(trials) and all(net.populations[name].spiking for name in net.outputs)
+    return options | {"pool": "count"} if answers_by_spikes and not trials.per_step else options
+
+
+def trainer(kind: type[Trainer], net: Network, recipe: Recipe, training: Trials, **options: Any) -> Trainer:
+    """``options`` are further ones of the Trainer."""
+    fit_scaling(net, recipe, training)
+    return kind(
+        net,
+        bp.optim.Adam(lr=bp.optim.CosineAnnealingLR(recipe.lr, recipe.epochs)),
+        training,
+        batch_size=recipe.batch_size,
+        clip_norm=1.5,
+        augment=Augment(drop=recipe.drop_spikes) if recipe.drop_spikes else None,
+        truncate=recipe.truncate,
+        rule=recipe.rule,
+        **scoring_options(net, recipe, training),
+        **options,
+    )
+
+
+def _trained(recipe: Recipe, source: str, trials: Trials, backend: str) -> Network:
+    """The network of a run or a NIR file. It keeps the scaling that its weights were learned with."""
+    if is_nir(source):
+        from ..nir import from_nir
+
+        if trials.dt is None:
+            raise InputError(f"{source} does not say how long a step is, and nor do the trials. Save them with dt.")
+        net = from_nir(source, dt=trials.dt, reset=recipe.reset, backend=backend)
+    else:
+        net = load_network(source, backend=backend)
+        learned = RunFolder(source).config()["classes"]
+        if learned and trials.classes and tuple(learned) != trials.classes:
+            warn(
+                f"The outputs of {source} stand for {learned}, and are now trained to stand for {list(trials.classes)}."
+            )
+    if recipe.bits is not None:
+        for projection in net.projections:
+            if not projection.identity:
+                projection.bits = recipe.bits
+    if recipe.prune is not None:
+        net.prune(recipe.prune)
+    return net
+
+
+def _count_classes(trials: Trials, labels: np.ndarray) -> int:
+    count = len(trials.classes) if trials.classes else int(labels.max(initial=0)) + 1
+    if count > _MOST_CLASSES:
+        raise InputError(f"Integer targets are classes, but one is {count - 1}. Save them as floats to regress.")
+    if advice := numbering_advice(trials):
+        warn(advice)
+    return max(count, 2)
