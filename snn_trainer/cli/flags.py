@@ -26,7 +26,7 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("network and optimiser").add_argument
     add("--hidden", type=_sizes, metavar="N[,N...]", help="neurons in each spiking layer")
-    add("--cell", choices=("adlif", "lif", "cubalif", "alif"), type=str.lower)
+    add("--cell", choices=("adlif", "lif", "cubalif", "alif", "sinabs"), type=str.lower)
     add("--recurrent", action=argparse.BooleanOptionalAction)
     add("--dropout", type=float, metavar="RATE", help="after each spiking layer")
     add("--input-dropout", type=float, metavar="RATE")

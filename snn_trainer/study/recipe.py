@@ -12,7 +12,7 @@ from ..runs import RunFolder
 from ..trials import Trials
 from ..trials.access import holds_counts
 
-CELLS = ("adlif", "lif", "cubalif", "alif")
+CELLS = ("adlif", "lif", "cubalif", "alif", "sinabs")
 SPIKING_POOLS = ("count", "first_spike")
 
 _OF_A_NEW_NETWORK = ("hidden", "cell", "recurrent", "dropout", "input_dropout", "scale", "delays")

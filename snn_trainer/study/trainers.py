@@ -13,6 +13,8 @@ from ..batch import Batch
 from ..cells import ALIF, LIF, AdLIF, CubaLIF, Parameter
 from ..errors import InputError, warn
 from ..networks import Dropout, Network, Readout, Spiking, Stack
+from ..nir import from_nir
+from ..nir.cells import SinabsLIF
 from ..runs import RunFolder, load_network
 from ..training import Classifier, Regressor, Trainer
 from ..trials import Augment, Trials
@@ -21,7 +23,7 @@ from . import scaling
 from .recipe import SPIKING_POOLS, Recipe, has_classes, is_nir
 from .rows import Rows
 
-_CELLS = {"adlif": AdLIF, "lif": LIF, "cubalif": CubaLIF, "alif": ALIF}
+_CELLS = {"adlif": AdLIF, "lif": LIF, "cubalif": CubaLIF, "alif": ALIF, "sinabs": SinabsLIF}
 _MOST_CLASSES = 10_000
 _UNSCALED = (1.0, 0.0)
 
@@ -65,7 +67,8 @@ def network(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
         layers.append(Spiking(inputs, size, _CELLS[recipe.cell](tau=recipe.tau), **options))
         layers += [Dropout(recipe.dropout)] if recipe.dropout else []
     if recipe.pool in SPIKING_POOLS:
-        layers.append(Spiking(recipe.hidden[-1], width, LIF(), bits=recipe.bits))
+        cell = SinabsLIF() if recipe.cell == "sinabs" else LIF()
+        layers.append(Spiking(recipe.hidden[-1], width, cell, bits=recipe.bits))
     else:
         layers.append(Readout(recipe.hidden[-1], width, tau=recipe.readout_tau, bits=recipe.bits))
     return Stack(
@@ -127,8 +130,6 @@ def trainer(kind: type[Trainer], net: Network, recipe: Recipe, training: Trials,
 def _trained(recipe: Recipe, source: str, trials: Trials, backend: str) -> Network:
     """The network of a run or a NIR file. It keeps the scaling that its weights were learned with."""
     if is_nir(source):
-        from ..nir import from_nir
-
         if trials.dt is None:
             raise InputError(f"{source} does not say how long a step is, and nor do the trials. Save them with dt.")
         net = from_nir(source, dt=trials.dt, reset=recipe.reset, backend=backend)
