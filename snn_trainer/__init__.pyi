@@ -12,9 +12,12 @@ from .cells import ALIF as ALIF
 from .cells import LIF as LIF
 from .cells import AdLIF as AdLIF
 from .cells import Cell as Cell
+from .cells import CobaLIF as CobaLIF
 from .cells import CubaLIF as CubaLIF
 from .cells import Leaky as Leaky
 from .cells import Parameter as Parameter
+from .cells import TwoCompartmentLIF as TwoCompartmentLIF
+from .diagnostics.watch import watch as watch
 from .errors import DivergedError as DivergedError
 from .errors import InputError as InputError
 from .errors import TrainingWarning as TrainingWarning

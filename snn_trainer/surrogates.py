@@ -18,7 +18,15 @@ __all__ = ["Arctan", "Exponential", "FastSigmoid", "Gaussian", "Sigmoid", "Surro
 
 @dataclass(frozen=True)
 class Surrogate(ABC):
-    """Subclass this and write ``shape`` for a surrogate of your own."""
+    """Subclass this and write ``shape`` for a surrogate of your own.
+
+    >>> class Box(Surrogate):
+    ...     def shape(self, x):
+    ...         return jnp.where(x < 1, 1.0, 0.0)
+    >>> spike, slope = jax.value_and_grad(Box(width=0.5, height=2.0))(-0.25)
+    >>> float(spike), float(slope)
+    (0.0, 2.0)
+    """
 
     width: float = 0.2
     height: float = 1.0
@@ -42,42 +50,68 @@ def _spike(surrogate: Surrogate, distance: jax.Array) -> jax.Array:
 
 @_spike.defjvp
 def _spike_jvp(surrogate: Surrogate, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    (distance,), (tangent,) = primals, tangents
+    (distance,) = primals
+    (tangent,) = tangents
     slope = surrogate.height * surrogate.shape(jnp.abs(distance) * (1 / surrogate.width))
     return _spike(surrogate, distance), slope * tangent
 
 
+@dataclass(frozen=True)
 class Exponential(Surrogate):
-    """``exp(-x)`` (Shrestha and Orchard, 2018)."""
+    """``exp(-x)`` (Shrestha and Orchard, 2018).
+
+    >>> round(float(Exponential().shape(1.0)), 3)
+    0.368
+    """
 
     def shape(self, x: jax.Array) -> jax.Array:
         return jnp.exp(-x)
 
 
+@dataclass(frozen=True)
 class FastSigmoid(Surrogate):
-    """``1 / (1 + x)²`` (Zenke and Ganguli, 2018)."""
+    """``1 / (1 + x)²`` (Zenke and Ganguli, 2018).
+
+    >>> round(float(FastSigmoid().shape(1.0)), 3)
+    0.25
+    """
 
     def shape(self, x: jax.Array) -> jax.Array:
         return 1 / (1 + x) ** 2
 
 
+@dataclass(frozen=True)
 class Arctan(Surrogate):
-    """``1 / (1 + x²)``."""
+    """``1 / (1 + x²)``.
+
+    >>> round(float(Arctan().shape(1.0)), 3)
+    0.5
+    """
 
     def shape(self, x: jax.Array) -> jax.Array:
         return 1 / (1 + x * x)
 
 
+@dataclass(frozen=True)
 class Sigmoid(Surrogate):
-    """``4 σ(x) σ(-x)``."""
+    """``4 σ(x) σ(-x)``.
+
+    >>> round(float(Sigmoid().shape(1.0)), 3)
+    0.786
+    """
 
     def shape(self, x: jax.Array) -> jax.Array:
         decay = jnp.exp(-x)
         return 4 * decay / (1 + decay) ** 2
 
 
+@dataclass(frozen=True)
 class Gaussian(Surrogate):
-    """``exp(-x² / 2)``."""
+    """``exp(-x² / 2)``.
+
+    >>> round(float(Gaussian().shape(1.0)), 3)
+    0.607
+    """
 
     def shape(self, x: jax.Array) -> jax.Array:
         return jnp.exp(-0.5 * x * x)
@@ -85,7 +119,11 @@ class Gaussian(Surrogate):
 
 @dataclass(frozen=True)
 class Triangle(Surrogate):
-    """``max(0, 1 - x)``. Neurons further than ``width`` from threshold get no gradient, which can stall learning."""
+    """``max(0, 1 - x)``. Neurons further than ``width`` from threshold get no gradient, which can stall learning.
+
+    >>> float(Triangle().shape(0.25))
+    0.75
+    """
 
     width: float = 1.0
 

@@ -96,3 +96,41 @@ def test_stepping_a_stack_equals_running_it():
 def test_bad_networks_are_refused(make, message):
     with pytest.raises(st.InputError, match=message):
         make()
+
+
+def driven(cell):
+    """Spike times of one neuron whose ports get the columns of PORTS."""
+    projections = [
+        st.Projection("input", "n", port=port, weights=np.eye(3)[:, [i]]) for i, port in enumerate(cell.ports)
+    ]
+    net = st.Network(3, {"n": st.Population(1, cell)}, projections, "n", dt=DT, backend="loop")
+    return np.flatnonzero(net.run(PORTS[:, None])).tolist()
+
+
+PORTS = np.random.default_rng(1).uniform(0, 2, (200, 3))
+
+
+@pytest.mark.once
+def test_conductances_pull_towards_their_reversal_potentials():
+    v, excitation, inhibition, expected = 0, 0, 0, []
+    for t, (current, opening, closing) in enumerate(PORTS):
+        excitation = decay(4) * excitation + (1 - decay(4)) * opening
+        inhibition = decay(9) * inhibition + (1 - decay(9)) * closing
+        for _ in range(2000):
+            v += DT / 2000 / 10 * (-v + current + excitation * (4 - v) + inhibition * (-1 - v))
+        expected += [t] * int(v > 1)
+        v *= v <= 1
+    assert len(expected) > 5
+    assert driven(st.CobaLIF(tau=10.0, tau_excitatory=4.0, tau_inhibitory=9.0)) == expected
+
+
+@pytest.mark.once
+def test_two_compartments_follow_their_equations():
+    v, d, expected = 0, 0, []
+    for t, (soma, dendrite, _) in enumerate(PORTS):
+        d = decay(30) * d + (1 - decay(30)) * (dendrite + 0.5 * (v - d))
+        v = decay(4) * v + (1 - decay(4)) * (soma + 0.5 * (d - v))
+        expected += [t] * int(v > 1)
+        v *= v <= 1
+    assert len(expected) > 5
+    assert driven(st.TwoCompartmentLIF(tau=4.0, tau_dendrite=30.0, coupling=0.5)) == expected

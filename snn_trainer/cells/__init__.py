@@ -1,6 +1,6 @@
 """Neuron equations, each written once for every back end."""
 
-from .builtin import ALIF, LIF, AdLIF, CubaLIF, Leaky
+from .builtin import ALIF, LIF, AdLIF, CobaLIF, CubaLIF, Leaky, TwoCompartmentLIF
 from .protocol import Arrays, Cell, Parameter
 
-__all__ = ["ALIF", "LIF", "AdLIF", "Arrays", "Cell", "CubaLIF", "Leaky", "Parameter"]
+__all__ = ["ALIF", "LIF", "AdLIF", "Arrays", "Cell", "CobaLIF", "CubaLIF", "Leaky", "Parameter", "TwoCompartmentLIF"]

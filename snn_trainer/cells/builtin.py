@@ -57,6 +57,10 @@ class LIF(Cell):
 
     ``tau`` defaults to 5-25 steps. ``reset`` is "zero" or "subtract". The threshold is not trained unless it is
     given as a ``Parameter``.
+
+    >>> import snn_trainer as st
+    >>> st.Population(2, st.LIF(tau=20.0, reset="subtract")).tau.tolist()
+    [20.0, 20.0]
     """
 
     tau: Setting | None = None
@@ -82,7 +86,11 @@ class LIF(Cell):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CubaLIF(LIF):
-    """``LIF`` behind a synaptic current, ``i ← σ i + (1 - σ) I``. ``tau_syn`` defaults to 2-10 steps."""
+    """``LIF`` behind a synaptic current, ``i ← σ i + (1 - σ) I``. ``tau_syn`` defaults to 2-10 steps.
+
+    >>> CubaLIF().parameters(dt=0.5)["tau_syn"].bounds
+    (1.0, 5.0)
+    """
 
     tau_syn: Setting | None = None
     state: ClassVar = {"v": 0.0, "i": 0.0}
@@ -105,6 +113,9 @@ class ALIF(LIF):
 
     The threshold is ``threshold + beta a``, where ``a`` rises by 1 with each spike and decays with ``tau_adapt``
     (60-300 steps by default). For ``refractory`` ms after a spike the neuron integrates but cannot fire.
+
+    >>> list(ALIF(refractory=2.0).parameters(dt=1.0))
+    ['tau', 'threshold', 'tau_adapt', 'beta']
     """
 
     tau_adapt: Setting | None = None
@@ -140,6 +151,98 @@ class ALIF(LIF):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class CobaLIF(LIF):
+    """``LIF`` with conductances, in units of the leak's. Its ports are "current", "excitatory" and "inhibitory"::
+
+        g ← σ g + (1 - σ) input,  for each of the two conductances
+        v ← v∞ + (v - v∞) exp(-G dt / tau),  where G = 1 + gₑ + gᵢ and v∞ = (I + gₑ Eₑ + gᵢ Eᵢ) / G
+
+    Rest is at 0 and the threshold at 1, so the default reversal potentials suit a threshold 15 mV above rest. Weights
+    into a conductance are never negative, and under Dale's law only neurons of its kind open it. ``tau_excitatory``
+    defaults to 2-10 steps, and ``tau_inhibitory`` to 5-20.
+
+    >>> import snn_trainer as st
+    >>> projections = [st.Projection("input", "cells", port="inhibitory")]
+    >>> net = st.Network(3, {"cells": st.Population(4, st.CobaLIF())}, projections, "cells")
+    >>> bool((net.projections[0].weights >= 0).all())
+    True
+    """
+
+    tau_excitatory: Setting | None = None
+    tau_inhibitory: Setting | None = None
+    reversal_excitatory: Setting = 4.0
+    reversal_inhibitory: Setting = -1.0
+    state: ClassVar = {"v": 0.0, "excitatory": 0.0, "inhibitory": 0.0}
+    ports: ClassVar = ("current", "excitatory", "inhibitory")
+    conductances: ClassVar = {"excitatory": 1, "inhibitory": -1}
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        return {
+            **super().parameters(dt),
+            "tau_excitatory": _tau("tau_excitatory", self.tau_excitatory, dt, (2, 10)),
+            "tau_inhibitory": _tau("tau_inhibitory", self.tau_inhibitory, dt, (5, 20)),
+            "reversal_excitatory": _fixed(self.reversal_excitatory),
+            "reversal_inhibitory": _fixed(self.reversal_inhibitory),
+        }
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        constants = {"leak": dt / parameters["tau"], "threshold": parameters["threshold"]}
+        for kind in self.conductances:
+            constants[f"decay_{kind}"] = _decay(parameters[f"tau_{kind}"], dt)
+            constants[f"reversal_{kind}"] = parameters[f"reversal_{kind}"]
+        return constants
+
+    def step(
+        self, constants: Arrays, state: Arrays, current: jax.Array, *inputs: jax.Array
+    ) -> tuple[Arrays, jax.Array]:
+        opened = {}
+        for kind, signal in zip(self.conductances, inputs, strict=True):
+            opening = jnp.where(signal < 0, 0.0, signal)  # A source that is not spikes may be negative.
+            opened[kind] = opening + constants[f"decay_{kind}"] * (state[kind] - opening)
+        total = 1 + opened["excitatory"] + opened["inhibitory"]
+        goal = sum((g * constants[f"reversal_{kind}"] for kind, g in opened.items()), current) / total
+        v = goal + jnp.exp(-constants["leak"] * total) * (state["v"] - goal)
+        spike = self.surrogate(v - constants["threshold"])
+        return {"v": _reset(self.reset, v, spike, constants["threshold"]), **opened}, spike
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TwoCompartmentLIF(LIF):
+    """``LIF`` with a passive dendrite, which spikes do not reset. Its ports are "soma" and "dendrite"::
+
+        d ← δ d + (1 - δ) (I_dendrite + c (v - d))
+        v ← α v + (1 - α) (I_soma + c (d - v))
+
+    ``tau_dendrite`` defaults to 10-50 steps. ``coupling``, c, is in units of the leak.
+
+    >>> TwoCompartmentLIF().ports
+    ('soma', 'dendrite')
+    """
+
+    tau_dendrite: Setting | None = None
+    coupling: Setting = (0.2, 1.0)
+    state: ClassVar = {"v": 0.0, "dendrite": 0.0}
+    ports: ClassVar = ("soma", "dendrite")
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        tau_dendrite = _tau("tau_dendrite", self.tau_dendrite, dt, (10, 50))
+        coupling = _learned(self.coupling, (0.0, 1.0))
+        return {**super().parameters(dt), "tau_dendrite": tau_dendrite, "coupling": coupling}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        delta = _decay(parameters["tau_dendrite"], dt)
+        return {**super().prepare(parameters, dt), "delta": delta, "coupling": parameters["coupling"]}
+
+    def step(
+        self, constants: Arrays, state: Arrays, current: jax.Array, *inputs: jax.Array
+    ) -> tuple[Arrays, jax.Array]:
+        drive = inputs[0] + constants["coupling"] * (state["v"] - state["dendrite"])
+        dendrite = drive + constants["delta"] * (state["dendrite"] - drive)
+        soma, spike = super().step(constants, state, current + constants["coupling"] * (dendrite - state["v"]))
+        return {**soma, "dendrite": dendrite}, spike
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class AdLIF(Cell):
     """The symplectic-Euler adaptive neuron of Baronig et al., which can resonate::
 
@@ -147,6 +250,9 @@ class AdLIF(Cell):
         w ← β w + (1 - β) 120 (a v + b z)
 
     ``tau`` defaults to 5-25 steps and ``tau_adapt`` to 60-300 steps, the published ranges.
+
+    >>> AdLIF().parameters(dt=4.0)["tau"].bounds
+    (20.0, 100.0)
     """
 
     tau: Setting | None = None
@@ -183,7 +289,11 @@ class AdLIF(Cell):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Leaky(Cell):
-    """The readout's cell, ``v ← κ v + (1 - κ) I``, whose output is ``v``. ``tau`` defaults to 5 steps."""
+    """The readout's cell, ``v ← κ v + (1 - κ) I``, whose output is ``v``. ``tau`` defaults to 5 steps.
+
+    >>> Leaky().step({"kappa": 0.75}, {"v": 0.0}, 1.0)
+    ({'v': 0.25}, 0.25)
+    """
 
     tau: Setting | None = None
     state: ClassVar = {"v": 0.0}

@@ -21,6 +21,9 @@ class Parameter:
         initial: a number, an array with one value a neuron, or a tuple ``(low, high)`` to draw uniformly from.
         bounds: ``(low, high)``, to which the value is clipped after every update. Either may be None.
         trained: whether the optimiser changes it.
+
+    >>> Parameter((10.0, 30.0), bounds=(5.0, 100.0)).draw("tau", 3, np.random.default_rng(0)).round()
+    array([23., 15., 11.])
     """
 
     initial: Any
@@ -44,18 +47,21 @@ class Parameter:
 class Cell(ABC):
     """A neuron's equations. Written in plain JAX, they get a fused native kernel with no further work.
 
-    Example::
+    A cell with several inputs names them in ``ports``, and its ``step`` takes one argument for each.
 
-        class Integrator(st.Cell):
-            state = {"v": 0.0}
-
-            def parameters(self, dt):
-                return {"gain": st.Parameter(0.1, bounds=(0.0, 1.0))}
-
-            def step(self, constants, state, current):
-                v = state["v"] + constants["gain"] * current
-                spike = st.surrogates.Arctan()(v - 1)
-                return {"v": v - spike}, spike
+    >>> import snn_trainer as st
+    >>> class Integrator(st.Cell):
+    ...     state = {"v": 0.0}
+    ...
+    ...     def parameters(self, dt):
+    ...         return {"rate": st.Parameter(0.1, bounds=(0.0, 1.0))}
+    ...
+    ...     def step(self, constants, state, current):
+    ...         v = state["v"] + constants["rate"] * current
+    ...         spike = st.surrogates.Arctan()(v - 1)
+    ...         return {"v": v - spike}, spike
+    >>> st.Spiking(4, 8, Integrator())
+    Spiking(4, 8, Integrator)
     """
 
     state: ClassVar[Mapping[str, float]]
@@ -80,4 +86,4 @@ class Cell(ABC):
 
     @abstractmethod
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
-        """The next state and the output. It must be pure, and treat each neuron alone."""
+        """The next state and the output, all of one shape. It must be pure, and treat each neuron alone."""
