@@ -1,4 +1,4 @@
-"""An assignment to a network, or a subclass's method, takes effect or raises; and layers follow their network's step."""
+"""An assignment to a network, or a subclass, takes effect or raises; and layers follow their network's step."""
 
 import dataclasses
 
@@ -95,7 +95,7 @@ def test_every_public_attribute_takes_effect_or_raises(make):
                 taken.add(name)
                 for projection in net.projections:  # So that the next change to a weight shows.
                     projection.mask = projection.bits = None
-                    projection.W = np.full(projection.W.shape, 0.5)
+                    projection.W = RNG.uniform(0.1, 1.0, projection.W.shape)
                 break
     assert {"W", "weights", "gain", "mask", "bits", "bias", "tau", "noise", "delay", "backend"} <= taken
 
