@@ -17,7 +17,6 @@ from .cells import CubaLIF as CubaLIF
 from .cells import Leaky as Leaky
 from .cells import Parameter as Parameter
 from .cells import TwoCompartmentLIF as TwoCompartmentLIF
-from .diagnostics.watch import watch as watch
 from .errors import DivergedError as DivergedError
 from .errors import InputError as InputError
 from .errors import TrainingWarning as TrainingWarning

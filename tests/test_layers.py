@@ -72,14 +72,18 @@ def test_a_convolutional_stack_is_calibrated_pruned_trained_and_loaded(tmp_path)
     trials = st.Trials(FLAT, [0, 1, 0, 1], dt=1.0)
     trainer = st.Classifier(net, bp.optim.Adam(lr=0.02), trials)
     assert trainer.record(trials).spikes["layers.1"].mean() == pytest.approx(0.02, abs=0.005)
-    trainer.fit(1, progress=False)
 
-    before = np.array(readout.weights)
-    net.prune(0.75)
+    def prune_once(trainer, row):
+        if readout.mask is None:
+            before[:] = readout.weights
+            net.prune(0.75)
+            raw[:] = conv.W.value
+
+    before = np.zeros((24, 2))
+    raw = np.zeros((4, 2, 2, 2))
+    trainer.fit(4, run=tmp_path, callbacks=[prune_once], progress=False)
     kept = np.asarray(readout.mask.value)
     assert kept.sum() == 12 and np.abs(before[kept]).min() >= np.abs(before[~kept]).max()
-    raw = np.array(conv.W.value)
-    trainer.fit(3, run=tmp_path, progress=False)
     assert (conv.W.value != raw).any(), "the gradient passes through the rounding"
 
     loaded = st.load_network(tmp_path)

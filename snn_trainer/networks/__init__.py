@@ -10,7 +10,7 @@ from .projection import Projection
 from .relays import Dropout, SumPool
 from .stack import Stack
 
-StackDriver = NetworkDriver
+StackDriver = NetworkDriver  # The name that programs import it by.
 
 __all__ = [
     "Activity",
@@ -24,6 +24,7 @@ __all__ = [
     "Readout",
     "Spiking",
     "Stack",
+    "StackDriver",
     "SumPool",
     "driver_for",
 ]

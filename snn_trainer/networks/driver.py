@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import brainpy.math as bm
+import numpy as np
 
 from .. import fingerprints
 from ..backends.circuit import Circuit
@@ -22,12 +23,17 @@ __all__ = ["Activity", "Driver", "Mode"]
 
 
 class Driver(ABC):
-    """Attributes:
+    """All that a Trainer knows of a network, whatever its kind.
 
-    nodes: the network's layers, by path.
-    variables: all that lasts from batch to batch, by path: weights, constants and running statistics.
-    transient: the state that every batch starts afresh.
-    spiking: the layers whose firing is reported, by path.
+    Attributes:
+        nodes: the network's layers, by path.
+        variables: all that lasts from batch to batch, by path: weights, constants and running statistics.
+        transient: the state that every batch starts afresh.
+        spiking: the populations whose firing is reported, by name.
+
+    >>> import snn_trainer as st
+    >>> st.Trainer(st.Stack(st.Readout(3, 1), dt=2.0)).driver.dt
+    2.0
     """
 
     nodes: dict[str, Any]
@@ -88,7 +94,7 @@ class Driver(ABC):
     def _own_dt(self) -> float | None: ...
 
     @abstractmethod
-    def run(self, batch: Batch, mode: Any = None) -> Any:
+    def run(self, batch: Batch, mode: Mode) -> Activity:
         """The ``Activity`` of a batch, from rest."""
 
     @property
@@ -122,6 +128,9 @@ class Driver(ABC):
     def wants_calibration(self) -> bool:
         """Whether ``calibrate`` would change anything unasked."""
         return False
+
+    def make_room(self, saved: Mapping[str, np.ndarray]) -> None:  # noqa: B027
+        """Before these values are loaded, make the variables that a network gains as it is pruned."""
 
     def settle(self) -> None:  # noqa: B027
         """The weights were loaded or trained, so they are no longer calibrated unasked."""

@@ -1,6 +1,7 @@
 """The drivers of a Network or a Stack, and the choice of a driver for any network."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import brainpy as bp
@@ -49,7 +50,12 @@ def driver_for(net: Any, backend: str | None = None, substeps: int = 1, signs: A
 
 
 class NetworkDriver(Driver):
-    """Runs a Network as the Circuit that it makes of itself."""
+    """Runs a Network as the Circuit that it makes of itself.
+
+    >>> import snn_trainer as st
+    >>> NetworkDriver(st.Stack(st.Spiking(3, 4, st.LIF()))).ranges()
+    {'layers.0.parameters.tau': (5.0, 25.0)}
+    """
 
     net: Network
 
@@ -86,25 +92,22 @@ class NetworkDriver(Driver):
         backend = self.net.selected_backend()
         return backend.name, backend.takes_spike_lists
 
-    def run(self, batch: Batch, mode: Any = None) -> Any:
-        if mode is None:
-            return as_released(self, batch).outputs
+    def run(self, batch: Batch, mode: Mode) -> Activity:
         with self.observing(mode) as seen:
             outputs = self.net.run(stored_inputs(batch), batch.lengths)  # A subclass may have its own.
         return seen[-1]._replace(outputs=outputs) if seen else Activity(outputs, {}, {}, {})
-
-    def rasters(self, batch: Batch) -> list[jax.Array]:
-        return list(as_released(self, batch, record=True).spikes.values())
-
-    def traces(self, batch: Batch) -> list[tuple[jax.Array, jax.Array | None]]:
-        activity = as_released(self, batch, voltages=True)
-        return list(zip(activity.spikes.values(), activity.voltages.values(), strict=True))
 
     def wants_calibration(self) -> bool:
         return bool(calibration.pending(self.net))
 
     def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
         calibration.calibrate(self.net, batch, share, requested)
+
+    def make_room(self, saved: Mapping[str, np.ndarray]) -> None:
+        for path in saved.keys() - self.variables.keys():
+            owner, _, name = path.rpartition(".")
+            if name in ("mask", "recurrent_mask") and owner in self.nodes:
+                setattr(self.nodes[owner], name, np.ones_like(saved[path]))
 
     def settle(self) -> None:
         self.net.settled = True
@@ -148,15 +151,6 @@ class NetworkDriver(Driver):
             self._surveyed = optional
             self.nodes = {path: part for path, part in paths.parts(net).items() if isinstance(part, bm.BrainPyObject)}
             self._variables = {path: own for path, own in paths.variables(net).items() if own.batch_axis is None}
-
-
-def as_released(driver: Driver, batch: Batch, **options: Any) -> Activity:
-    from ..layers import context
-
-    now = context.current()
-    activity = driver.run(batch, Mode(now.keys, now.keys is not None, chunking=now.chunking, mesh=now.mesh, **options))
-    now.counts.update({id(node): activity.counts[path] for path, node in driver.spiking.items()})
-    return activity
 
 
 class SteppedNetworkDriver(BrainPyDriver):

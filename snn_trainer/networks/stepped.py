@@ -125,9 +125,7 @@ class SteppedDriver(Driver):
         super().constrain()
         self._constraints.hold()
 
-    def run(self, batch: Batch, mode: Any = None) -> Any:
-        if mode is None:
-            return self._as_released(batch).outputs
+    def run(self, batch: Batch, mode: Mode) -> Activity:
         inputs = stored_inputs(batch)
         self._channels = inputs.shape[2]
         keys = jnp.arange(batch.size, dtype=jnp.uint32) if mode.keys is None else mode.keys
@@ -143,22 +141,6 @@ class SteppedDriver(Driver):
             else:
                 run = self._run_traced(inputs, span, mode)
         return self._activity(run, mode)
-
-    def _as_released(self, batch: Batch, **options: Any) -> Activity:
-        from ..layers import context
-
-        now = context.current()
-        mode = Mode(now.keys, now.keys is not None, chunking=now.chunking, mesh=now.mesh, **options)
-        activity = self.run(batch, mode)
-        now.counts.update({id(node): activity.counts[path] for path, node in self.spiking.items()})
-        return activity
-
-    def rasters(self, batch: Batch) -> list[jax.Array]:
-        return list(self._as_released(batch, record=True).spikes.values())
-
-    def traces(self, batch: Batch) -> list[tuple[jax.Array, jax.Array | None]]:
-        activity = self._as_released(batch, record=True, voltages=True)
-        return [(spikes, activity.voltages.get(path)) for path, spikes in activity.spikes.items()]
 
     def stream(self, mode: Mode | None = None) -> loop.Stream:
         mode = mode or Mode()

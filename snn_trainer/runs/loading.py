@@ -22,6 +22,7 @@ def load_network(run: str | os.PathLike[str], *, best: bool = True, backend: str
 
 
 def load_weights(driver: Driver, weights: Mapping[str, np.ndarray]) -> None:
+    driver.make_room(weights)
     checkpoint.check_fit("network", driver.variables, weights)
     checkpoint.assign(driver.variables, weights)
     driver.push()
