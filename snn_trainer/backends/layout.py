@@ -20,9 +20,11 @@ from .plan import Stage, plan, sent_by
 
 TERMS = (terms.Dense, terms.Convolution, terms.Route, terms.Filter, terms.Uniform, terms.Normal, terms.Clock)
 
+_GROUP = 8  # As in templates/matrix.h.
 # All in floats.
-_LARGE_MATRIX = 40_000  # Would push the others out of the cache, so it serves a whole tile at once.
-_TILE = 100_000  # What a tile's replay should store.
+_SMALL_MATRIX = 4_000  # Stays in the nearest cache, whatever else is done between its uses.
+_FRAME = 40_000  # What a group's replay should store for a step, unless the weights are larger.
+_TILE = 250_000  # What it should store for a tile.
 _WORTH_A_THREAD = 300_000  # Of neurons x steps x trials.
 
 
@@ -36,16 +38,18 @@ def _pad(values: jax.Array) -> jax.Array:
     return jnp.pad(values.astype(jnp.float32), [(0, 0)] * (values.ndim - 1) + [(0, padded(width) - width)])
 
 
-def _is_worth_hoisting(term: terms.Term) -> bool:
+def _is_worth_hoisting(term: terms.Term, block: Block) -> bool:
+    """Whether keeping its weights in the cache over a tile saves more than keeping its sums there from step to step."""
     size = sum(leaf.size for leaf in jax.tree.leaves(term))
-    return size > _LARGE_MATRIX or term.reach > term.delay
+    return size > max(_SMALL_MATRIX, _GROUP * block.width) or term.reach > term.delay
 
 
 def _schedule(circuit: Circuit) -> list[Stage]:
     """The plan, with stages joined where nothing is gained by keeping them apart: then signals stay in the cache."""
     stages: list[Stage] = []
     for stage in plan(circuit):
-        hoisted = {t.source for index in stage for t in circuit.blocks[index].terms() if _is_worth_hoisting(t)}
+        blocks = [circuit.blocks[index] for index in stage]
+        hoisted = {term.source for block in blocks for term in block.terms() if _is_worth_hoisting(term, block)}
         if stages and hoisted.isdisjoint(sent_by(circuit, stages[-1])):
             stages[-1] += stage
         else:
@@ -108,10 +112,9 @@ class Layout:
 
         # Trials run side by side to share each fetch of the weights, which is of no use where those are few.
         row = sum((len(block.rest) + len(block.ports)) * padded(block.width) for block in circuit.blocks) or 1
-        self._group = int(np.clip(max(self._offsets[-1], _LARGE_MATRIX) // row, 1, 8))
-        fitting = int(np.clip(_TILE // (row * self._group), 8, 32))
-        has_large = any(rows * width > _LARGE_MATRIX for rows, width in self._shapes)
-        self.tile = min(steps, max(32 if has_large else fitting, *self._depths.values(), 1))
+        self._group = int(np.clip(max(self._offsets[-1], _FRAME) // row, 1, _GROUP))
+        fitting = int(np.clip(max(self._offsets[-1], _TILE) // (row * self._group), 8, 32))
+        self.tile = max(min(steps, max([fitting, *self._depths.values()])), 1)
 
     def unpack(self, parameters: jax.Array) -> list[jax.Array]:
         return [
@@ -180,7 +183,7 @@ class Layout:
             numbers.append(len(port.terms))
             for term in port.terms:
                 source = -1 if term.source is None else signals.index(term.source)
-                is_hoisted = term.source not in stepping_together and _is_worth_hoisting(term)
+                is_hoisted = term.source not in stepping_together and _is_worth_hoisting(term, block)
                 numbers += [TERMS.index(type(term)), source, term.delay, is_hoisted]
                 if jax.tree.leaves(term):
                     matrix += 1

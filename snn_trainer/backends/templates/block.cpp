@@ -11,7 +11,7 @@ struct Cell {
 // Unrolled, so that the arrays live in registers. Those have one more element, as none may be empty.
 #define ST_EACH(c, COUNT) _Pragma("GCC unroll 128") for (int c = 0; c < Cell::COUNT; ++c)
 
-void step(const ForwardCall call) {
+void step(const ForwardCall& call) {
   const ptrdiff_t stride = padded(call.width);
   float *ports[Cell::PORTS + 1], *outputs[Cell::OUTPUTS + 1];
   ST_EACH(c, PORTS) ports[c] = call.ports[c];
@@ -30,7 +30,7 @@ void step(const ForwardCall call) {
 }
 
 template <bool OF_CONSTANTS>
-void step_back(const BackwardCall call) {
+void step_back(const BackwardCall& call) {
   const ptrdiff_t stride = padded(call.width);
   float *ports[Cell::PORTS + 1], *d_outputs[Cell::OUTPUTS + 1];
   const float* d_counts[Cell::OUTPUTS + 1];

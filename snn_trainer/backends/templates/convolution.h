@@ -135,7 +135,7 @@ class Convolution : public Term {
     list_taps();
   }
 
-  size_t scratch_size() const override { return std::max(from_.size(), to_.size()); }
+  size_t scratch_size(int) const override { return std::max(from_.size(), to_.size()); }
 
   int64_t add(Frames port, const Signal& sent, const Steps& steps) const override {
     int64_t cost = 0;

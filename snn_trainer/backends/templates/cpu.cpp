@@ -57,7 +57,8 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, ffi
   for (size_t i = 0; i < kept.size(); ++i) batch.kept.push_back(kept.get<Floats>(i).value()->typed_data());
   const Shares shares = shares_of(program, batch, lengths);
   const bool is_for_backward = checkpoints->dimensions()[0] > 0;
-  std::unique_ptr<Tape> tape = is_for_backward ? Tape::start(shares, program.ports) : nullptr;
+  Tape tape(program.ports + program.wires.size());
+  if (is_for_backward) tape.record(shares);
 
   Scratch shared;
   const std::vector<Matrix> states = for_each_share(shares, shared, GROUP, rows_in(first_state).stride);
@@ -73,7 +74,7 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, ffi
       if (piece.done < group.tiles) {
         if (is_for_backward) scatter(rows_in(*checkpoints).from(ptrdiff_t(piece.done) * batch.trials), state, group);
         tile.move_to(group, piece.done);
-        tile.advance(state, {tape ? &tape->tracks[turn.share] : nullptr, turn.piece});
+        tile.advance(state, tape.at(turn.share, turn.piece));
       }
       if (!piece.is_last()) continue;
       scatter(rows_in(*last_state), state, group);
@@ -82,7 +83,7 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, ffi
           clear_from(group.lengths[row], group.trials[row], {batch.kept[wire.kept], wire.width}, program, batch);
     }
   });
-  *ticket->typed_data() = Tape::put_back(std::move(tape));
+  *ticket->typed_data() = tape.put_back();
 }
 
 void add_up(float* total, const std::vector<Matrix>& parts, int workers) {
@@ -106,7 +107,8 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, ff
   for (size_t i = 0; i < d_kept.size(); ++i) batch.kept.push_back(unless_empty(d_kept.get<Floats>(i).value()));
   batch.d_inputs = unless_empty(*d_inputs);
   const Shares shares = shares_of(program, batch, lengths);
-  std::unique_ptr<Tape> tape = Tape::take(*ticket.typed_data());
+  Tape tape(program.ports + program.wires.size());
+  tape.play(*ticket.typed_data());
 
   Scratch shared;
   const ptrdiff_t carried = rows_in(checkpoints).stride;
@@ -136,14 +138,12 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, ff
         tile.move_to(group, index);
         if (!tile.is_idle(d_state)) {
           gather(state, rows_in(checkpoints).from(ptrdiff_t(index) * batch.trials), group);
-          const Bookmark mark{tape ? &tape->tracks[turn.share] : nullptr, turn.piece - piece.done + index};
-          tile.retreat(state, d_state, gradient.data, mark);
+          tile.retreat(state, d_state, gradient.data, tape.at(turn.share, turn.piece - piece.done + index));
         }
       }
       if (piece.is_last()) scatter(rows_in(*d_first_state), d_state, group);
     }
   });
-  Tape::put_back(std::move(tape));
   add_up(d_parameters->typed_data(), gradients, shares.workers);
 }
 

@@ -10,7 +10,7 @@ class ForwardTile : public Tile {
       Sums& sums = sums_[port];
       const size_t size = size_t(steps_.end) * sums.own.rows * sums.own.stride;
       const bool is_costly = sums.cost > TAPE_COST * last_rows_ * sums.own.stride / LANES;
-      float* room = mark.track && is_costly ? mark.track->make_room(mark.piece, int(port), size) : nullptr;
+      float* room = is_costly ? mark.make_room(port, size) : nullptr;
       sums.current = room ? Frames{room, sums.own.stride, sums.own.rows, -1} : sums.own;
       sums.is_known = false;
       sums.cost = 0;
@@ -37,8 +37,13 @@ class ForwardTile : public Tile {
 
   void advance(Matrix state, Bookmark mark) {
     choose_what_to_tape(mark);
+    for (Signal& signal : signals_) signal.restore(nullptr);
     run(state);
-    for (size_t i = 0; i < signals_.size(); ++i) write(program_.wires[i], signals_[i], state);
+    for (size_t i = 0; i < signals_.size(); ++i) {
+      write(program_.wires[i], signals_[i], state);
+      if (const size_t bytes = signals_[i].saved_size())
+        if (float* room = mark.make_room(sums_.size() + i, bytes / sizeof(float))) signals_[i].save(room);
+    }
   }
 };
 
@@ -68,9 +73,7 @@ class BackwardTile : public Tile {
     for (int row = 0; row < alive_[t]; ++row) {
       const float* from = batch_.kept[wire.kept] + place(t, row, wire.width);
       float* to = d_signals_[signal].at(t)[row];
-      int i = 0;
-      for (; i + LANES <= wire.width; i += LANES) add_to(to + i, load(from + i));
-      for (; i < wire.width; ++i) to[i] += from[i];
+      for (int i = 0; i < wire.width; i += LANES) add_to(to + i, load_first(wire.width - i, from + i));
     }
   }
 
@@ -100,7 +103,7 @@ class BackwardTile : public Tile {
                             d_parameters + block.biases,
                             block.trains_constants ? d_parameters + block.constants : nullptr};
     block.kernel.backward(&call);
-    pull_back(block, only(t), false);
+    pull_back(block, steps_.only(t), false);
   }
 
   void add_gradients(const Block& block, float* d_parameters) const {
@@ -151,11 +154,12 @@ class BackwardTile : public Tile {
   void retreat(Matrix state, Matrix d_state, float* d_parameters, Bookmark mark) {
     for (size_t port = 0; port < sums_.size(); ++port) {
       Sums& sums = sums_[port];
-      float* taped = mark.track ? mark.track->find(mark.piece, int(port)) : nullptr;
+      float* taped = mark.find(port);
       sums.current = taped ? Frames{taped, sums.own.stride, sums.own.rows, -1} : sums.own;
       sums.is_known = taped;
       sums.cost = 0;
     }
+    for (size_t i = 0; i < signals_.size(); ++i) signals_[i].restore(mark.find(sums_.size() + i));
     run(state);
     swap_lines(d_state, steps_.end);
     for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {

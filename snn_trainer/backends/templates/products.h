@@ -106,32 +106,38 @@ ST_INLINE void for_strips(int columns, Body body) {
   }
 }
 
+// Keeps the compiler from addressing by base and index, which splits each multiply-add in two on Intel's processors.
+template <class T>
+ST_INLINE T* in_register(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 template <int VECTORS>
 ST_INLINE void add_scaled(float* to, float value, const float* from) {
+  to = in_register(to);
+  from = in_register(from);
   ST_UNROLL for (int v = 0; v < VECTORS; ++v)
     store(to + v * LANES, multiply_add(splat(value), load(from + v * LANES), load(to + v * LANES)));
 }
 
-// out += a b. The end of a row is a branch that cannot be foreseen, so short rows are not told apart.
+// out = start + a b
 template <int VECTORS>
-void event_product(Matrix out, Events a, ConstMatrix b) {
-  if (a.size() < 6 * a.rows) {
-    for (const Event event : a) add_scaled<VECTORS>(out[event.row()], event.value, b[event.index()]);
-    return;
-  }
+void event_product(Matrix out, ConstMatrix start, Events a, ConstMatrix b) {
+  const Event* event = a.first;
   for (int r = 0; r < a.rows; ++r) {
     Real sum[VECTORS];
-    ST_UNROLL for (int v = 0; v < VECTORS; ++v) sum[v] = load(out[r] + v * LANES);
-    for (const Event *event = a.first + a.starts[r], *end = a.first + a.starts[r + 1]; event != end; ++event) {
+    ST_UNROLL for (int v = 0; v < VECTORS; ++v) sum[v] = load(start[r] + v * LANES);
+    for (const Event* end = a.first + a.starts[r + 1]; event != end; ++event) {
       const Real value = splat(event->value);
-      const float* row = b[event->index()];
+      const float* row = in_register(b[event->index()]);
       ST_UNROLL for (int v = 0; v < VECTORS; ++v) sum[v] = multiply_add(value, load(row + v * LANES), sum[v]);
     }
     ST_UNROLL for (int v = 0; v < VECTORS; ++v) store(out[r] + v * LANES, sum[v]);
   }
 }
 
-// out += transpose(a) b
+// out += transpose(a) b. It has no branch at the end of each row, which could not be foreseen.
 template <int VECTORS>
 void transposed_event_product(Matrix out, Events a, ConstMatrix b) {
   for (const Event event : a) add_scaled<VECTORS>(out[event.index()], event.value, b[event.row()]);

@@ -112,7 +112,7 @@ struct Program {
       for (auto& term : port.terms) {
         term = read_term(block.width, numbers);
         port.is_hoisted |= term->is_hoisted;
-        scratch_size = std::max(scratch_size, term->scratch_size());
+        scratch_size = std::max(scratch_size, term->scratch_size(tile * group));
       }
     }
   }

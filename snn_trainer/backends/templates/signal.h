@@ -39,7 +39,7 @@ struct Frame {
 
   // Writes `width` floats and no more; zeros for a trial that has ended.
   void copy_row(int row, float* to) const {
-    if (row < rows && is_dense()) return void(std::copy_n(values[row], width, to));
+    if (row < rows && is_dense()) return copy(to, values[row], width);
     std::fill_n(to, width, 0.f);
     if (row < rows) for_each(row, [=](ptrdiff_t index, float value) { to[index] = value; });
   }
@@ -50,6 +50,7 @@ class Signal {
   int width_, words_, depth_, group_;
   bool is_listed_;
   Frame *frames_, *next_frame_;
+  const Frame* shown_;
   Matrix values_, next_values_;
   Event *events_, *next_event_;
   uint64_t* bits_;  // Which of the newest frame's values are not zero.
@@ -102,13 +103,31 @@ class Signal {
     bits_ = scratch.take<uint64_t>(size_t(group) * words_);
   }
 
-  // The next frame is that of step -depth.
-  void clear() {
+  // Starts a tile, with the frames that `save` wrote. Without them, the next frame to push is that of step -depth.
+  void restore(const void* saved) {
+    shown_ = saved ? static_cast<const Frame*>(saved) : frames_;
     next_frame_ = frames_;
     next_values_ = values_;
     next_event_ = events_;
   }
-  const Frame& at(int step) const { return frames_[depth_ + step]; }
+  bool is_restored() const { return shown_ != frames_; }
+  const Frame& at(int step) const { return shown_[depth_ + step]; }
+
+  // In bytes; 0 unless every frame is kept as events.
+  size_t saved_size() const {
+    if (next_values_.data != values_.data) return 0;
+    return (next_frame_ - frames_) * sizeof(Frame) + (next_event_ - events_) * sizeof(Event);
+  }
+
+  void save(void* memory) const {
+    Frame* to = static_cast<Frame*>(memory);
+    Event* events = reinterpret_cast<Event*>(to + (next_frame_ - frames_));
+    std::copy(events_, next_event_, events);
+    for (const Frame* from = frames_; from != next_frame_; ++from, ++to) {
+      *to = *from;
+      to->first = events + (from->first - events_);
+    }
+  }
 
   // Write rows to `next`, then `push` them. Sparse frames all pass through the same memory, which stays in the cache.
   Matrix next() const { return next_values_; }

@@ -39,12 +39,11 @@ typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 ST_INLINE Real splat(float x) { return x - Real{}; }
 ST_INLINE Real choose(Mask where, Real yes, Real no) { return where ? yes : no; }
 ST_INLINE Mask negate(Mask where) { return ~where; }
-ST_INLINE void store(float* to, Real x) { std::memcpy(to, &x, sizeof x); }
-ST_INLINE Real load(const float* from) {
-  Real x;
-  std::memcpy(&x, from, sizeof x);
-  return x;
-}
+
+// Unlike memcpy, these tell the compiler that only floats change, so it need not read every pointer and size again.
+typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
+ST_INLINE void store(float* to, Real x) { *reinterpret_cast<Unaligned*>(to) = x; }
+ST_INLINE Real load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
 
 ST_INLINE Real multiply_add(Real a, Real b, Real c) {
 #if defined(__AVX512F__)
@@ -59,6 +58,29 @@ ST_INLINE Real multiply_add(Real a, Real b, Real c) {
 }
 
 ST_INLINE void add_to(float* to, Real x) { store(to, load(to) + x); }
+
+// For arrays without padding: these touch no more than `count` floats.
+#if defined(__AVX512F__)
+ST_INLINE __mmask16 first_lanes(int count) { return count < LANES ? (1 << count) - 1 : -1; }
+ST_INLINE Real load_first(int count, const float* from) { return _mm512_maskz_loadu_ps(first_lanes(count), from); }
+ST_INLINE void store_first(int count, float* to, Real x) { _mm512_mask_storeu_ps(to, first_lanes(count), x); }
+#else
+ST_INLINE Real load_first(int count, const float* from) {
+  if (count >= LANES) return load(from);
+  Real x{};
+  ST_UNROLL for (int i = 0; i < LANES; ++i) x[i] = i < count ? from[i] : 0;
+  return x;
+}
+ST_INLINE void store_first(int count, float* to, Real x) {
+  if (count >= LANES) return store(to, x);
+  ST_UNROLL for (int i = 0; i < LANES; ++i)
+    if (i < count) to[i] = x[i];
+}
+#endif
+
+ST_INLINE void copy(float* to, const float* padded_row, int count) {
+  for (int i = 0; i < count; i += LANES) store_first(count - i, to + i, load(padded_row + i));
+}
 
 // One bit for each lane that is not zero.
 ST_INLINE uint64_t nonzero(Real x) {

@@ -1,4 +1,4 @@
-// The sums of costly ports, kept from the forward pass so that the backward pass need not work them out again.
+// What the forward pass keeps so that the backward pass need not work it out again: events, and the sums of costly ports.
 //
 // The memory is not XLA's, which would map it afresh at every step. There is one tape: a backward pass gets it only if
 // no other forward pass came in between, and otherwise replays everything, with the same result.
@@ -8,64 +8,73 @@
 
 namespace {
 
+// One share's part of the tape.
+struct Track {
+  float *next, *end;
+  std::vector<float*> entries;  // For each piece, each port's and then each signal's. Null where nothing was kept.
+};
+
+// One tile's entries. Without a track there are none, and no room.
+struct Bookmark {
+  Track* track;
+  size_t first;
+
+  float* find(size_t entry) const { return track ? track->entries[first + entry] : nullptr; }
+
+  float* make_room(size_t entry, size_t floats) const {
+    floats = (floats + 15) / 16 * 16;
+    if (!track || floats + LANES > size_t(track->end - track->next)) return nullptr;
+    return track->entries[first + entry] = std::exchange(track->next, track->next + floats);
+  }
+};
+
 class Tape {
- public:
   static constexpr size_t BUDGET = 24 << 20;  // In floats. Only the pages that are written take up memory.
+  static constexpr int32_t NO_TICKET = 0;
+  static inline std::mutex guard_;
+  static inline std::unique_ptr<CacheLine[]> idle_{new CacheLine[BUDGET / 16]};
+  static inline std::vector<Track> recorded_;
+  static inline int32_t ticket_ = 1;
 
-  // One share's part.
-  class Track {
-    friend class Tape;
-    float *next_, *end_;
-    int ports_;
-    std::vector<float*> sums_;  // For each piece and port, or null.
+  std::unique_ptr<CacheLine[]> memory_;  // Null unless this call has the tape.
+  std::vector<Track> tracks_;
+  const size_t entries_;
 
-   public:
-    float* find(int piece, int port) const { return sums_[size_t(piece) * ports_ + port]; }
-    float* make_room(int piece, int port, size_t size) {
-      if (next_ + size + LANES > end_) return nullptr;
-      return sums_[size_t(piece) * ports_ + port] = std::exchange(next_, next_ + size);
-    }
-  };
-  std::vector<Track> tracks;
+ public:
+  explicit Tape(size_t entries_a_tile) : entries_(entries_a_tile) {}
+  ~Tape() { put_back(); }
 
-  // Null if another call is using the tape.
-  static std::unique_ptr<Tape> start(const Shares& shares, int ports) {
-    std::unique_ptr<Tape> tape = take(ANY);
-    if (!tape) return tape;
-    const size_t size = BUDGET / shares.pieces.size() / 16 * 16;
-    tape->tracks.resize(shares.pieces.size());
-    for (size_t i = 0; i < shares.pieces.size(); ++i) {
-      Track& track = tape->tracks[i];
-      track.next_ = reinterpret_cast<float*>(tape->memory_.get()) + i * size;
-      track.end_ = track.next_ + size;
-      track.ports_ = ports;
-      track.sums_.assign(shares.pieces[i].size() * ports, nullptr);
-    }
-    return tape;
-  }
-
-  // Null unless the tape is as it was put back with this ticket.
-  static std::unique_ptr<Tape> take(int32_t ticket) {
+  // Takes the tape, unless another call is using it, and clears it.
+  void record(const Shares& shares) {
     std::lock_guard<std::mutex> lock(guard_);
-    if (!exists_ && ticket == ANY) return exists_ = true, std::make_unique<Tape>();
-    return ticket == ANY || ticket == ticket_ ? std::move(idle_) : nullptr;
+    memory_ = std::move(idle_);
+    if (!memory_) return;
+    const size_t size = BUDGET / shares.pieces.size() / 16 * 16;
+    float* start = reinterpret_cast<float*>(memory_.get());
+    for (const auto& pieces : shares.pieces) {
+      tracks_.push_back({start, start + size, std::vector<float*>(pieces.size() * entries_)});
+      start += size;
+    }
   }
+
+  // Takes the tape, if it is as it was put back with this ticket.
+  void play(int32_t ticket) {
+    std::lock_guard<std::mutex> lock(guard_);
+    if (ticket != ticket_ || !idle_) return;
+    memory_ = std::move(idle_);
+    tracks_ = std::move(recorded_);
+  }
+
+  Bookmark at(int share, int piece) { return {memory_ ? &tracks_[share] : nullptr, piece * entries_}; }
 
   // Returns a new ticket, which voids all earlier ones.
-  static int32_t put_back(std::unique_ptr<Tape> tape) {
-    if (!tape) return NONE;
+  int32_t put_back() {
+    if (!memory_) return NO_TICKET;
     std::lock_guard<std::mutex> lock(guard_);
-    idle_ = std::move(tape);
+    idle_ = std::move(memory_);
+    recorded_ = std::move(tracks_);
     return ticket_ = ticket_ % INT32_MAX + 1;
   }
-
- private:
-  static constexpr int32_t ANY = -1, NONE = 0;
-  static inline std::mutex guard_;
-  static inline bool exists_ = false;
-  static inline int32_t ticket_ = 1;
-  static inline std::unique_ptr<Tape> idle_;
-  std::unique_ptr<CacheLine[]> memory_{new CacheLine[BUDGET / 16]};
 };
 
 }  // namespace

@@ -20,7 +20,19 @@ struct Steps {
   int origin;            // The tile's first step, counted from the trials' start.
   const uint32_t* keys;  // Of the group's trials.
   float* scratch;
+  Steps only(int t) const { return {t, t + 1, alive, origin, keys, scratch}; }
 };
+
+inline void fill(Frames port, const float* bias, int width, const Steps& steps) {
+  for (int t = steps.first; t < steps.end; ++t) {
+    const Matrix out = port.at(t);
+    const int rows = steps.alive[t];
+    for (int i = 0; i < width; i += LANES) {
+      const Real value = load(bias + i);
+      for (int row = 0; row < rows; ++row) store(out[row] + i, value);
+    }
+  }
+}
 
 // What every term is told.
 struct Connection {
@@ -36,10 +48,16 @@ class Term : public Connection {
  public:
   explicit Term(const Connection& connection) : Connection(connection) {}
   virtual ~Term() = default;
-  virtual size_t scratch_size() const { return 0; }
+  virtual size_t scratch_size(int /* rows of a tile */) const { return 0; }
 
   // Returns the cost, in registers of weights fetched, which decides whether the result is worth keeping.
   virtual int64_t add(Frames port, const Signal& sent, const Steps& steps) const = 0;
+
+  // The same, for the first term of a port, which starts from the bias.
+  virtual int64_t add_to_bias(Frames port, const float* bias, const Signal& sent, const Steps& steps) const {
+    fill(port, bias, width, steps);
+    return add(port, sent, steps);
+  }
 
   virtual void prepare_pull_back(Scratch&) {}
   virtual void pull_back(Frames /* d_sent */, Frames /* d_port */, const Steps&) const {}

@@ -25,12 +25,6 @@ struct Batch {
   float* d_inputs;           // Null where they need no gradient.
 };
 
-// Where a tile's costly sums are, or are to be, kept. The track may be null.
-struct Bookmark {
-  Tape::Track* track;
-  int piece;
-};
-
 class Tile {
  protected:
   struct Sums {
@@ -54,8 +48,6 @@ class Tile {
     return {scratch.take(size_t(count) * rows * stride), stride, rows, count > 1 ? -1 : 0};
   }
 
-  Steps only(int t) const { return {t, t + 1, steps_.alive, steps_.origin, steps_.keys, steps_.scratch}; }
-
   // Where a trial's step lies in a (steps, trials, width) array.
   ptrdiff_t place(int t, int row, int width) const {
     return (ptrdiff_t(first_step_ + t) * batch_.trials + group_->trials[row]) * width;
@@ -73,8 +65,10 @@ class Tile {
 
   // Runs every stage. `state` is advanced in place, unless the tile is being replayed.
   void run(Matrix state) {
-    for (size_t i = 0; i < signals_.size(); ++i) read_line(program_.wires[i], signals_[i], state);
-    read_inputs();
+    for (size_t i = 0; i < signals_.size(); ++i)
+      if (!signals_[i].is_restored()) read_line(program_.wires[i], signals_[i], state);
+    if (!signals_[Program::INPUT].is_restored()) read_inputs();
+    fetch_results();
     for (const Stage& stage : program_.stages) {
       for (const Block& block : stage) add_terms(block, steps_, true);
       for (int t = 0; t < steps_.end; ++t)
@@ -111,12 +105,20 @@ class Tile {
 
  private:
   void read_line(const Wire& wire, Signal& signal, ConstMatrix state) const {
-    signal.clear();
     for (int ago = wire.depth - 1; ago >= 0; --ago) {
       for (int row = 0; row < alive_[0]; ++row)
-        std::copy_n(state[row] + wire.line + ago * padded(wire.width), wire.width, signal.next()[row]);
+        copy(signal.next()[row], state[row] + wire.line + ago * padded(wire.width), wire.width);
       signal.push(alive_[0]);
     }
+  }
+
+  // A trial's results, or their gradients, lie far apart from step to step, where the processor does not look ahead.
+  void fetch_results() const {
+    for (const Wire& wire : program_.wires)
+      for (int t = 0; wire.kept >= 0 && batch_.kept[wire.kept] && t < steps_.end; ++t)
+        for (int row = 0; row < alive_[t]; ++row)
+          for (int i = 0; i < std::min(wire.width, 32); i += 16)
+            __builtin_prefetch(batch_.kept[wire.kept] + place(t, row, wire.width) + i, 0, 2);
   }
 
   template <class T>
@@ -149,32 +151,25 @@ class Tile {
     for (int t = 0; t < steps_.end; ++t) signal.push_spikes(alive_[t], next, ends, base + int64_t(t) * channels);
   }
 
-  // Adds the terms that are hoisted, or those that are not. The first of the two also writes the bias.
+  // Adds the terms that are hoisted, or those that are not. The very first starts from the bias.
   void add_terms(const Block& block, const Steps& steps, bool hoisted) {
-    const float* bias = program_.parameters + block.biases;
-    for (const Port& port : block.ports) {
+    for (size_t i = 0; i < block.ports.size(); ++i) {
+      const Port& port = block.ports[i];
       Sums& sums = sums_[port.index];
-      if (!sums.is_known && port.is_hoisted == hoisted) fill(sums.current, bias, block.width, steps);
-      bias += padded(block.width);
       if (sums.is_known) continue;
-      for (const auto& term : port.terms)
-        if (term->is_hoisted == hoisted) sums.cost += term->add(sums.current, source_of(*term), steps);
-    }
-  }
-
-  static void fill(Frames port, const float* bias, int width, const Steps& steps) {
-    for (int t = steps.first; t < steps.end; ++t) {
-      const Matrix out = port.at(t);
-      const int rows = steps.alive[t];
-      for (int i = 0; i < width; i += LANES) {
-        const Real value = load(bias + i);
-        for (int row = 0; row < rows; ++row) store(out[row] + i, value);
+      const float* bias = program_.parameters + block.biases + i * padded(block.width);
+      bool is_first = port.is_hoisted == hoisted;
+      for (const auto& term : port.terms) {
+        if (term->is_hoisted != hoisted) continue;
+        sums.cost += std::exchange(is_first, false) ? term->add_to_bias(sums.current, bias, source_of(*term), steps)
+                                                    : term->add(sums.current, source_of(*term), steps);
       }
+      if (is_first) fill(sums.current, bias, block.width, steps);
     }
   }
 
   void step(const Block& block, int t, Matrix state) {
-    add_terms(block, only(t), false);
+    add_terms(block, steps_.only(t), false);
     point_at_ports(block, t);
     Signal* sent = signals_.data() + block.first_output;
     for (int i = 0; i < block.outputs; ++i) outputs_[i] = sent[i].next().data;
@@ -182,7 +177,8 @@ class Tile {
                            ports_.data(), state_before(block, t, state), state_before(block, t + 1, state),
                            outputs_.data()};
     block.kernel.forward(&call);
-    for (int i = 0; i < block.outputs; ++i) sent[i].push(alive_[t]);
+    for (int i = 0; i < block.outputs; ++i)
+      if (!sent[i].is_restored()) sent[i].push(alive_[t]);
   }
 };
 
