@@ -10,14 +10,14 @@ import jax  # noqa: E402
 import toys  # noqa: E402
 from test_networks import Recurrent, built  # noqa: E402
 
-from snn_trainer.kernels import cpu  # noqa: E402
+from snn_trainer.backends import cpu  # noqa: E402
 
 shares = []
 
 
-def spying(call, name, shapes, *arrays, kernel=cpu._Call.kernel):
-    jax.debug.callback(lambda lengths: shares.append(lengths.tolist()), arrays[3])
-    return kernel(call, name, shapes, *arrays)
+def spying(call, name, shapes, trained, *arrays, kernel=cpu._Call.kernel):
+    jax.debug.callback(lambda lengths: shares.append(lengths.tolist()), arrays[1])
+    return kernel(call, name, shapes, trained, *arrays)
 
 
 def losses(make, devices, **options):

@@ -1,17 +1,20 @@
 """Every back end on random circuits: against NumPy, and against ``loop``, whose gradients are JAX's own."""
 
+import platform
+from functools import cache
+
 import circuits
 import jax
 import numpy as np
 import pytest
 
-from snn_trainer.backends import staged
+from snn_trainer.backends import build, cpu, layout, staged
 from snn_trainer.backends.circuit import INPUT, Block, Circuit, Port
 from snn_trainer.backends.plan import plan
 from snn_trainer.backends.select import Backend, select
 from snn_trainer.backends.simulate import Chunking, simulate
 from snn_trainer.backends.stream import Stream
-from snn_trainer.backends.terms import Route
+from snn_trainer.backends.terms import Dense, Route
 
 
 def assert_agree(ours, reference):
@@ -45,9 +48,64 @@ def test_runs_and_streams_equal_a_numpy_simulation(name):
     np.testing.assert_allclose([stream(x[:1]) for x in inputs], trace.outputs[:, :1], atol=1e-4)
 
 
-def test_stage_by_stage_and_in_chunks_agree_with_the_loop():
-    circuit = circuits.random_circuit(1)
-    inputs, span = circuits.random_inputs(1)
-    reference = circuits.results(select("loop", circuit), circuit, inputs, span)
-    by_stage = Backend("loop", staged.run)
-    assert_agree(circuits.results(by_stage, circuit, inputs, span, chunking=Chunking(remat=7)), reference)
+@pytest.fixture(scope="module")
+def case():
+    """A circuit with every kind of term, a ragged batch, and what ``loop`` makes of them."""
+    circuit = circuits.random_circuit(3)
+    inputs, span = circuits.random_inputs(3)
+    return circuit, inputs, span, circuits.results(select("loop", circuit), circuit, inputs, span)
+
+
+def assert_native_agrees(case, **options):
+    circuit, inputs, span, reference = case
+    assert_agree(circuits.results(select("native", circuit), circuit, inputs, span, **options), reference)
+
+
+@pytest.mark.once
+def test_stage_by_stage_agrees_with_the_loop(case):
+    circuit, inputs, span, reference = case
+    assert_agree(circuits.results(Backend("loop", staged.run), circuit, inputs, span), reference)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("small_matrix", "remat"), [(0, None), (10**9, 7)])
+def test_native_agrees_with_the_loop_hoisted_or_not_and_in_chunks(case, monkeypatch, small_matrix, remat):
+    monkeypatch.setattr(layout, "_SMALL_MATRIX", small_matrix)
+    assert_native_agrees(case, chunking=Chunking(remat))
+
+
+@pytest.mark.once
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86-64's")
+@pytest.mark.parametrize("target", ["x86-64", "haswell"])
+def test_registers_of_other_widths_agree(case, monkeypatch, target):
+    if target == "haswell" and "avx2" not in build.processor():
+        pytest.skip("this processor has no AVX2")
+    flags = [flag.replace("native", target).replace("-O2", "-Og") for flag in build.compiler_flags()]
+    monkeypatch.setattr(build, "compiler_flags", lambda: flags)
+    monkeypatch.setattr(cpu, "_runtime", cache(cpu._runtime.__wrapped__))
+    monkeypatch.setattr(cpu, "_kernels", {})
+    assert_native_agrees(case)
+
+
+def recurrent_layer(seed, width=40):
+    rng = np.random.default_rng(seed)
+    terms = (Dense(INPUT, np.float32(rng.normal(0, 0.3, (84, width)))), Dense("z", -np.eye(width, dtype="f"), 1))
+    block = Block(circuits.spiking, width, ("z", "v"), (Port(terms), Port(())), (np.full(width, 0.8, "f"),), (0.0,))
+    return Circuit(84, (block,), ("v",))
+
+
+@pytest.mark.once
+def test_the_gradient_is_the_same_with_the_tape_and_without():
+    inputs, span = circuits.random_inputs(2, steps=100, density=0.3)
+    early = np.float32(np.arange(100) < 40)[:, None, None] * np.ones((100, 11, 40), "f")  # Later tiles are skipped.
+
+    def pull_back(name, circuit):
+        return jax.vjp(lambda circuit: simulate(select(name, circuit), circuit, inputs, span).outputs, circuit)[1]
+
+    first = pull_back("native", recurrent_layer(0))
+    taped = jax.block_until_ready(first(early))
+    again = jax.block_until_ready(first(early))
+    jax.block_until_ready(pull_back("native", recurrent_layer(1)))  # Records over the tape.
+    for replayed in (again, first(early)):
+        jax.tree.map(np.testing.assert_array_equal, replayed, taped)
+    assert_agree(taped, pull_back("loop", recurrent_layer(0))(early))

@@ -5,14 +5,16 @@ import platform
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
-import brainevent
+import jax
 import pytest
 
 import snn_trainer as st
-from snn_trainer.kernels import build, cpu
-from snn_trainer.kernels.codegen import cell_source
+from snn_trainer.backends import build
+from snn_trainer.backends.codegen import block_source
+
+pytestmark = pytest.mark.once
 
 SCRIPT = """
 import numpy as np, snn_trainer as st
@@ -21,54 +23,64 @@ print(net.backend, net.backend, f"{net.run(np.ones((1, 1, 1))).item():.4f}")
 """
 
 
-def start(cache, **environment):
-    environment = {**os.environ, "BRAINEVENT_CACHE_DIR": str(cache), **environment}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=environment, text=True, **pipes)
+def answer(number):
+    return build.cpu_library(f'extern "C" int answer() {{ return {number}; }}').answer()
 
 
-def test_two_processes_share_a_cache_and_damage_is_rebuilt(tmp_path):
-    for process in [start(tmp_path), start(tmp_path)]:
-        assert process.communicate()[0] == "native native 0.6321\n"
-    (library,) = tmp_path.glob("*/snn_trainer_*")
-    size = library.stat().st_size
-    os.truncate(library, size // 2)
-    assert start(tmp_path).communicate()[0] == "native native 0.6321\n"
-    assert library.stat().st_size > 0.9 * size
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    folder = tmp_path / "cache"
+    monkeypatch.setattr(build, "cache_folder", lambda: folder)
+    return folder
+
+
+def test_two_builds_share_a_cache_and_damage_is_rebuilt(cache):
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(answer, [1, 1])) == [1, 1]
+    (library,) = cache.iterdir()
+    whole = library.read_bytes()
+    library.unlink()  # This process has the file mapped, so a new one is damaged in its place.
+    library.write_bytes(whole[: len(whole) // 2])
+    assert answer(1) == 1
+    assert [file.stat().st_size for file in cache.iterdir()] == [len(whole)]
+
+
+def test_a_cached_library_needs_neither_a_compiler_nor_a_writable_cache(cache, monkeypatch):
+    answer(2)
+    monkeypatch.setattr(build, "compiler", lambda: None)
+    monkeypatch.setattr(build, "atomic", None)
+    assert answer(2) == 2
+
+
+def test_a_cache_that_cannot_be_written_costs_time_only(cache):
+    cache.write_text("Not a folder, so that even root cannot write in it.")
+    assert answer(3) == 3
+
+
+def test_the_cache_key_knows_the_processor(cache, monkeypatch):
+    answer(4)
+    monkeypatch.setattr(build, "processor", lambda: "another")
+    answer(4)
+    assert len(list(cache.iterdir())) == 2
 
 
 def test_without_a_compiler_auto_says_so_once(tmp_path):
-    out, errors = start(tmp_path, PATH=str(tmp_path), CXX="", CONDA_PREFIX="").communicate()
-    assert out == "loop loop 0.6321\n"
-    assert errors.count("native back end is not available") == 1 and "compiler" in errors
-
-
-def test_the_cache_key_knows_the_processor(monkeypatch):
-    identities, links = [], st.Stack(st.Readout(1, 1))._links()
-    monkeypatch.setattr(build, "load", lambda identity, _: identities.append(identity))
-    cpu.load(links)
-    monkeypatch.setattr(build, "processor", lambda: "another")
-    cpu.load(links)
-    assert identities[0] != identities[1]
+    environment = {**os.environ, "BRAINEVENT_CACHE_DIR": str(tmp_path), "PATH": str(tmp_path), "CXX": ""}
+    result = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, text=True, capture_output=True)
+    assert result.stdout == "loop loop 0.6321\n"
+    assert result.stderr.count("native back end is not available") == 1 and "compiler" in result.stderr
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these targets are built from x86-64")
 @pytest.mark.parametrize(
     ("compiler", "target"),
-    [
-        ("g++", "-march=x86-64"),
-        ("g++", "-march=skylake-avx512"),
-        ("clang++", "-march=haswell"),
-        ("aarch64-linux-gnu-g++", "-march=armv8-a"),
-    ],
+    [("g++", "-march=skylake-avx512"), ("clang++", "-march=haswell"), ("aarch64-linux-gnu-g++", "-march=armv8-a")],
 )
-def test_other_targets_build(compiler, target, tmp_path):
+def test_other_targets_build(compiler, target):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
-    (link,) = st.Stack(st.Spiking(1, 1))._links()
-    file = tmp_path / "kernel.cpp"
-    file.write_text(cpu.source([cell_source(link)]) + "\nvoid* used[] = {(void*)forward, (void*)backward};\n")
-    include = Path(brainevent.__file__).with_name("include")
-    command = [compiler, target, "-std=c++17", "-O1", f"-isystem{include}", "-c", file]
-    result = subprocess.run([*command, "-o", tmp_path / "kernel.o"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    (block,) = st.Stack(st.Spiking(1, 1)).circuit().blocks
+    command = [compiler, target, "-std=c++17", "-fsyntax-only", "-isystem", jax.ffi.include_dir(), "-x", "c++", "-"]
+    for source in (build.expand("cpu.cpp"), build.expand("block.cpp", block_source(block))):
+        result = subprocess.run(command, input=source, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr

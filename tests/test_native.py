@@ -1,7 +1,5 @@
 """The native CPU back end against ``loop``, whose gradients are JAX's own."""
 
-import platform
-
 import brainpy.math as bm
 import jax
 import jax.numpy as jnp
@@ -10,10 +8,11 @@ import pytest
 import toys
 
 import snn_trainer as st
-from snn_trainer.kernels import cpu, draws
-from snn_trainer.kernels.chain import Span
-from snn_trainer.kernels.chunks import Chunking
-from snn_trainer.layers import context
+from snn_trainer.backends import draws, layout
+from snn_trainer.backends.simulate import Chunking
+from snn_trainer.batch import stored_inputs
+from snn_trainer.networks import Mode
+from snn_trainer.trials.access import make_batch
 
 
 class Graded(st.Cell):
@@ -45,9 +44,11 @@ def results(net, inputs, lengths, chunking=None, of_inputs=False):
     mix = np.random.default_rng(2).standard_normal((inputs.shape[0], len(lengths), net.layers[-1].size))
 
     def loss(inputs):
-        with context.using(context.Pass(jnp.arange(len(lengths), dtype=jnp.uint32), chunking or Chunking())) as run:
+        mode = Mode(jnp.arange(len(lengths), dtype=jnp.uint32), training=True, chunking=chunking or Chunking())
+        seen = []
+        with net.observed(mode, seen.append):
             outputs = net.run(inputs, lengths)
-        counts = list(run.counts.values())
+        counts = list(seen[0].counts.values())
         return (outputs * np.float32(mix)).sum() + 0.01 * (counts[0] ** 2).sum(), (outputs, counts)
 
     variables = list(net.train_vars().values())
@@ -78,7 +79,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [case if case == "other cells" else pytest.param(case, marks=pytest.mark.once) for case in CASES]
+)
 def test_native_matches_loop(case):
     cells, sizes, steps, trials, options = CASES[case]
     inputs, lengths = spikes(steps, trials, sizes[0], 1.0 if case == "dense" else 0.2)
@@ -87,10 +90,11 @@ def test_native_matches_loop(case):
     assert_agree(results(native, inputs, lengths, of_inputs=True), results(loop, inputs, lengths, of_inputs=True))
 
 
+@pytest.mark.once
 def test_bytes_spike_lists_and_chunks_all_agree():
     inputs, lengths = spikes(50, 11, 60, density=0.08)
     trials = st.Trials(inputs, lengths=np.maximum(lengths, 1))
-    listed = trials._batch(np.arange(11), size=11, steps=50, compact=True)._inputs
+    listed = stored_inputs(make_batch(trials, np.arange(11), size=11, steps=50, compact=True))
     assert inputs.max() > 1 and isinstance(listed, st.batch.SpikeList)
     native, loop = (network([st.AdLIF()], (60, 20, 2), backend, dropout=0.1) for backend in ("native", "loop"))
     reference = results(loop, inputs, lengths)
@@ -101,23 +105,16 @@ def test_bytes_spike_lists_and_chunks_all_agree():
     assert_agree(results(native, inputs, lengths, truncated), results(loop, inputs, lengths, Chunking(truncate=20)))
 
 
+@pytest.mark.once
 def test_threads_that_swap_shares_give_the_same_bits(monkeypatch):
     monkeypatch.setenv("SNN_TRAINER_THREADS", "6")
+    monkeypatch.setattr(layout, "_WORTH_A_THREAD", 1)
     inputs, lengths = spikes(300, 100, 60, density=0.08)
     lengths[-20:] = 0
     native, loop = (network([st.AdLIF()], (60, 20, 2), backend, False, 0.1) for backend in ("native", "loop"))
     once, again = (results(native, inputs, lengths) for _ in range(2))
     assert_agree(once, results(loop, inputs, lengths))
     assert all(map(np.array_equal, jax.tree.leaves(once), jax.tree.leaves(again)))
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="SSE2 is x86-64's")
-def test_registers_of_another_width_agree(monkeypatch):
-    flags = [flag.replace("native", "x86-64") for flag in cpu.compiler_flags()]
-    monkeypatch.setattr(cpu, "compiler_flags", lambda: flags)
-    inputs, lengths = spikes(40, 9, 70)
-    native, loop = (network([st.AdLIF()], (70, 45, 3), name, dropout=0.2, noise=0.3) for name in ("native", "loop"))
-    assert_agree(results(native, inputs, lengths), results(loop, inputs, lengths))
 
 
 def test_native_trains_like_loop_under_x64():
@@ -151,13 +148,14 @@ def test_a_cell_that_mixes_neurons_is_never_compiled(recwarn):
     assert net.run(np.array([[[3.0, 1.0]]])).ravel().tolist() == [1, -1]
 
 
+@pytest.mark.once
 def test_draws_have_the_right_distributions():
-    span = Span(0, 200, jnp.full(20, 200), jnp.arange(20, dtype=jnp.uint32))
-    normal, kept = (
-        np.asarray(draws.normal(0, span, 50)),
-        np.asarray(draws.dropped(jnp.ones((200, 20, 50)), 0.3, 0, span)),
-    )
+    moment = draws.Moment(jnp.arange(200), jnp.arange(20, dtype=jnp.uint32))
+    normal = np.asarray(draws.normal(0, moment, 50))
     assert [normal.mean(), normal.std(), (normal**4).mean() / 3] == pytest.approx([0, 1, 1], abs=0.02)
-    assert [(kept == 0).mean(), kept.mean()] == pytest.approx([0.3, 1], abs=0.01)
     for axis in range(3):
         assert abs(np.corrcoef(normal.ravel(), np.roll(normal, 1, axis).ravel())[0, 1]) < 0.01
+    net = st.Stack(st.Readout(1, 50, tau=1e-3, weights=np.ones((1, 50))), st.Dropout(0.3))
+    with net.observed(Mode(moment.keys, training=True), lambda _: None):
+        kept = np.asarray(net.run(np.ones((200, 20, 1))))
+    assert [(kept == 0).mean(), kept.mean()] == pytest.approx([0.3, 1], abs=0.01)

@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from ..batch import SpikeList
 from ..errors import whole_number
@@ -33,11 +34,18 @@ def threads() -> int:
 
 
 @cache
-def _runtime() -> ctypes.CDLL:
-    library = build.cpu_library(build.expand("cpu.cpp"))
-    for name in ("forward", "backward"):
-        jax.ffi.register_ffi_target(f"snn_trainer.{name}", jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
-    return library
+def _runtime() -> tuple[ctypes.CDLL, str]:
+    """The library, and the name that prefixes its FFI targets."""
+    source = build.expand("cpu.cpp")
+    library = build.cpu_library(source)
+    name = f"snn_trainer_{_hash(f'{source}{build.compiler_flags()}'):x}"
+    for entry in ("forward", "backward"):
+        jax.ffi.register_ffi_target(f"{name}.{entry}", jax.ffi.pycapsule(getattr(library, entry)), platform="cpu")
+    return library, name
+
+
+def _hash(source: str) -> int:
+    return int.from_bytes(hashlib.sha256(source.encode()).digest()[:7])
 
 
 def load(circuit: Circuit) -> list[int]:
@@ -48,9 +56,8 @@ def load(circuit: Circuit) -> list[int]:
             runtime = pool.submit(_runtime)
             libraries = pool.map(build.cpu_library, [build.expand("block.cpp", source) for source in missing])
             for source, library in zip(missing, libraries, strict=True):
-                number = int.from_bytes(hashlib.sha256(source.encode()).digest()[:7])
-                runtime.result().add_kernel(ctypes.c_int64(number), library.forward, library.backward)
-                _kernels[source] = number
+                runtime.result()[0].add_kernel(ctypes.c_int64(_hash(source)), library.forward, library.backward)
+                _kernels[source] = _hash(source)
     return [_kernels[source] for source in sources]
 
 
@@ -79,7 +86,7 @@ class _Call:
     threads: int
 
     def kernel(self, name: str, results: Sequence[Any], trained: Sequence[bool], *arrays: jax.Array) -> Any:
-        call = jax.ffi.ffi_call(f"snn_trainer.{name}", results, vmap_method="sequential")
+        call = jax.ffi.ffi_call(f"{_runtime()[1]}.{name}", results, vmap_method="sequential")
         return call(*arrays, layout=self.places.numbers(self.kernels, self.threads, trained))
 
     def forward(self, arguments: tuple, matrices: int, state: jax.Array, tiles: int) -> Sequence[jax.Array]:
@@ -113,7 +120,7 @@ class _Wanted:
 
 
 def _fused_forward(call: _Call, *primals: Any) -> tuple[tuple, tuple]:
-    span, inputs, matrices, state = jax.custom_derivatives.custom_vjp_primal_tree_values(primals)
+    span, inputs, matrices, state = custom_vjp_primal_tree_values(primals)
     wanted = _Wanted(primals[1].perturbed, tuple(matrix.perturbed for matrix in primals[2]))
     arguments = (*span, inputs, layout.pack(matrices))
     tiles = -(-call.places.steps // call.places.tile)
@@ -125,8 +132,8 @@ def _fused_backward(call: _Call, saved: tuple, cotangents: tuple) -> tuple:
     wanted, arguments, ticket, checkpoints = saved
     *_, inputs, parameters = arguments
     d_state, *d_kept = cotangents
-    d_state = d_state if isinstance(d_state, jax.Array) else jnp.zeros(d_state.shape, jnp.float32)
-    d_kept = [d if isinstance(d, jax.Array) else jnp.zeros(0, jnp.float32) for d in d_kept]
+    d_state = jnp.zeros(d_state.shape, jnp.float32) if isinstance(d_state, SymbolicZero) else d_state
+    d_kept = [jnp.zeros(0, jnp.float32) if isinstance(d, SymbolicZero) else d for d in d_kept]
     results = [_floats(*parameters.shape), _floats(*inputs.shape) if wanted.inputs else _floats(0), d_state]
     d_parameters, d_inputs, d_state = call.kernel(
         "backward", results, wanted.matrices, *arguments, ticket, checkpoints, d_state, *d_kept
