@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +18,14 @@ from ..errors import InputError, require
 from ..trials.limits import check_size
 from ..trials.storage import reading
 from .numerals import is_missing, is_number
-from .table import Table, key, split_unit
+from .table import ShapeError, Table, key, split_unit
 
 MAX_TEXT_BYTES = 512 * 2**20
 _SAMPLE_LINES = 200
 _ALIGNED, _SPACES, _NONE = r"[ \t]{2,}|\t", r"[ \t]+", "\x1f"
 _DELIMITERS = ("\t", ";", "|", ",", _ALIGNED, _SPACES, _NONE)
 _STARTS_AS_NUMBER = re.compile(r"\s*[+-]?\.?\d")
+_RULE = re.compile(r"[-=:+ ]{3,}|```\w*")
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
@@ -55,7 +56,12 @@ class Sheet:
         else:
             names = [" ".join(name.lstrip("#% ").split()) for name in cells[header]]
             body &= (np.arange(len(cells)) > header) & (cells != cells[header]).any(1)
-        body[body] = [not re.fullmatch(r"[-=:+ ]{3,}", first) for first in cells[body, 0]]  # Rules under a header.
+            # The next row may give the columns' units.
+            below = cells[header + 1] if header + 1 < len(cells) else ()
+            units = [split_unit(f"time {cell.strip('()[]')}")[1] for cell in below]
+            if len(below) and (any(units) or {*below} <= {"", "-"}) and not re.search(r"\d", "".join(below)):
+                names = [x if unit in (None, "s") else f"{x} ({unit})" for x, unit in zip(names, units, strict=True)]
+                body[header + 1] = False
         cells, lines = cells[body], self.lines[body]
         width = max((number + 1 for number, name in enumerate(names) if name), default=0)
         table = Table(self.source, {}, len(cells), lines, self.decimal, self.semicolons, headed=header is not None)
@@ -64,12 +70,12 @@ class Sheet:
             names = ["", *names]
             width += 1
         if (overflow := (cells[:, width:] != "").any(1)).any():
-            raise InputError(
+            raise ShapeError(
                 f"{table.where(overflow.argmax())} has more cells than the header's {width}. A decimal comma or "
                 "a delimiter inside a cell needs quotes; a column of row names needs a header cell too."
             )
         if gaps_shift and (short := (cells[:, :width] == "").any(1)).any():
-            raise InputError(
+            raise ShapeError(
                 f"{table.where(short.argmax())} has fewer than {width} cells, and spaces do not show which is missing. "
                 "Write NaN there, or use tabs."
             )
@@ -118,6 +124,7 @@ def read_sheet(path: Path, wanted: Collection[str], decimal: str | None, *, one_
     if delimiter not in (_ALIGNED, _SPACES):
         for row in np.flatnonzero(comment):
             comment[row] = cells[row, 0][1:2] in " #" or not any(map(is_number, cells[row, 1:]))
+    comment |= np.array([bool(_RULE.fullmatch(first)) for first in cells[:, 0]], bool)
     return Sheet(str(path), cells, rows + 1, comment, keys, decimal, delimiter, quoted)
 
 
@@ -173,31 +180,30 @@ def _strays_escaped(text: str, delimiter: str) -> str:
 
     A ditto mark, or a quote that was never closed, would otherwise swallow all rows up to the next one.
     """
-    if '"' not in text:
-        return text
     opening = re.compile(rf'(?m)(?:^|(?<={re.escape(delimiter)})) *("(?:[^"]|"")*+("?))')
-    pieces, done, at = [], 0, 0
+    cuts = [0]
+    at = 0 if '"' in text else len(text)
     while match := opening.search(text, at):
         start, at = match.span(1)
-        stray = not match[2]
-        if "\n" in match[1] or match[1] == f'"{delimiter}"':
-            first, last = text.rfind("\n", 0, start) + 1, text.find("\n", at)
-            own, *swallowed = (
-                x.split(delimiter) for x in text[first : last if last > 0 else None].split("\n", 20)[:20]
-            )
-            figures = [column for column, cell in enumerate(own) if is_number(cell.strip('"'))]
-            stray = stray or any(_is_row(row, figures, len(own)) for row in swallowed)
-            if not swallowed:  # Two ditto marks side by side, if only then the row is as wide as the one above.
-                stray = text[text.rfind("\n", 0, max(first - 1, 0)) + 1 : first].count(delimiter) == len(own) - 1
-        if stray:
-            pieces += [text[done:start], "\x1e"]
-            done, at = start, start + 1
-    return "".join([*pieces, text[done:]])
+        if not match[2] or (("\n" in match[1] or at == start + 3) and _swallows(text, start, at, delimiter)):
+            cuts.append(start)
+            at = start + 1
+    return "\x1e".join(text[start:stop] for start, stop in pairwise([*cuts, len(text)]))
 
 
-def _is_row(cells: list[str], figures: list[int], width: int) -> bool:
-    """Whether a line within quotes is a row of the table: about as wide as the one above, with numbers like it."""
-    return len(cells) >= max(width - 2, 2) and any(is_number(cells[at].strip('"')) for at in figures if at < len(cells))
+def _swallows(text: str, start: int, stop: int, delimiter: str) -> bool:
+    """Whether the quotes around ``text[start:stop]`` would hide rows of the table, or a cell of it."""
+    first = text.rfind("\n", 0, start) + 1
+    last = text.find("\n", stop)
+    own, *below = (line.split(delimiter) for line in text[first : last if last > 0 else None].split("\n"))
+    if not below:  # Two ditto marks side by side, if only then the row is as wide as the one above.
+        above = text[text.rfind("\n", 0, max(first - 1, 0)) + 1 : first]
+        return text[start + 1] == delimiter and above.count(delimiter) == len(own) - 1
+    # A row reaches the quote's column, and has numbers where the quote's own row has them.
+    column = text.count(delimiter, first, start)
+    rows = [row for row in below[:20] if len(row) >= max(column + 1 if row is below[-1] else column, 2)]
+    pairs = (pair for row in rows for pair in zip(own, row, strict=False))
+    return any(is_number(cell.strip('"')) and is_number(under.strip('"')) for cell, under in pairs)
 
 
 def _cells(rows: Iterator[list[str]]) -> np.ndarray:
@@ -216,7 +222,7 @@ def _cells(rows: Iterator[list[str]]) -> np.ndarray:
 def _merit(rows: list[list[str]], keys: set[str], quoted: bool) -> tuple[int, ...]:
     """How well a delimiter splits the sample.
 
-    In this order: by a header as wide as its rows, by numbers in the last rows, by wanted names, by even rows, and by
+    In this order: by a header as wide as its rows, by numbers below it, by wanted names, by even rows, and by
     long rows of numbers. Sniffers that know no names and no numbers are misled by titles and decimal commas.
     """
     named = max(rows, key=lambda row: _hits(row, keys))
@@ -225,9 +231,10 @@ def _merit(rows: list[list[str]], keys: set[str], quoted: bool) -> tuple[int, ..
     width, agreeing = Counter(map(len, body)).most_common(1)[0]
     even = width > 1 and agreeing > len(body) / 2
     headed = even and any(len(row) == width and _hits(row, keys) > 1 for row in rows)
-    figures = np.array([sum(map(is_number, row[:10])) for row in body[len(body) // 2 :]])
+    below = rows[rows.index(named) + 1 :] if hits else body[len(body) // 2 :]
+    figures = np.array([sum(map(is_number, row[:10])) for row in below] or [0])
     wide_enough = hits == 0 or len(named) >= (width - 1 if quoted else width)
-    return headed, bool(np.mean(figures > 0) > 0.5), hits, wide_enough, even, bool(figures.max() > 3)
+    return headed, bool(figures.any()), hits, wide_enough, even, bool(figures.max() > 3)
 
 
 def _hits(row: Collection[str], keys: set[str]) -> int:

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..trials.npz import check_header
 from ..trials.storage import reading
 from .sheets import read_sheet
-from .table import Table, as_cells, matches, shortlist, split_unit, twins
+from .table import ShapeError, Table, as_cells, matches, shortlist, split_unit, twins
 
 UNIT_COLUMNS = (
     "unit", "unit_id", "units", "unit_ids", "unit_index", "unit_name", "cluster", "cluster_id", "clusters",
@@ -152,7 +152,7 @@ def _column(table: Table, given: str | None, known: Sequence[str], role: str) ->
     found = [given] if given is not None else _named(table, known)
     if len(found) != 1:
         problem = f"the {role} could be any of {found}" if found else f"no column is named like {role!r}"
-        raise InputError(f"{table.source}: {problem}. Name it with --{role}-column. {table.listing()}")
+        raise ShapeError(f"{table.source}: {problem}. Name it with --{role}-column. {table.listing()}")
     return table.find(found[0])
 
 
@@ -161,7 +161,7 @@ def _by_content(table: Table) -> tuple[str, str]:
     columns = {name: table.values(name) for name in table.columns}
     fractional = [name for name, x in columns.items() if x.dtype.kind == "f" and (x[np.isfinite(x)] % 1 != 0).any()]
     if len(columns) != 2 or len(fractional) != 1:
-        raise InputError(
+        raise ShapeError(
             f"{table.source} has {len(columns)} columns and no header, and their values do not show which is which. "
             "Add the header unit,time or give their numbers, as in --unit-column 1 --time-column 2."
         )

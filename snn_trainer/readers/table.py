@@ -23,6 +23,10 @@ _UNITS = {
 _UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in spellings.split()}
 
 
+class ShapeError(InputError):
+    """A table's rows or columns are not those expected, so that it may be laid out in another way."""
+
+
 def key(name: str) -> str:
     """A name without its letter case, spacing and punctuation."""
     return re.sub(r"[\W_]+", "", fold(name))
@@ -152,7 +156,7 @@ class Table:
         if cells.dtype != object or not (unread.any() or self._has_codes(cells, values, kept)):
             return values
         distinct, inverse = np.unique(cells.astype(str), return_inverse=True)
-        tidy = [" ".join(text.split()) for text in distinct]
+        tidy = [unicodedata.normalize("NFC", " ".join(text.split())) for text in distinct]
         return np.array(["" if text in numerals.MISSING_WORDS - kept else text for text in tidy])[inverse]
 
     @staticmethod

@@ -12,7 +12,7 @@ from . import numerals
 from .request import Request
 from .sheets import Sheet
 from .spikes import TIME_COLUMNS, UNIT_COLUMNS, Spikes, ascends, from_table, from_trains, repeats, unpadded
-from .table import Table, as_cells, key, matches, shortlist, split_unit
+from .table import ShapeError, Table, as_cells, key, matches, shortlist, split_unit
 
 _UNIT_WORDS = {*map(key, UNIT_COLUMNS), "n", "u", "ch", "channel", "sig", "su"}
 _FEWEST = 4  # Spikes in the longest train. A row of (unit, time, amplitude) may ascend too.
@@ -20,20 +20,26 @@ _FEWEST = 4  # Spikes in the longest train. A row of (unit, time, amplitude) may
 
 def from_sheet(sheet: Sheet, request: Request) -> Spikes:
     """The spikes in a table, whether it has a row for each spike or a line for each unit."""
-    problem = None
+    problem = f"{sheet.source} holds no spikes."
     if request.units_in is None:
         try:
             return from_table(sheet.table(), request.unit_column, request.time_column)
         except InputError as error:
-            if request.unit_column or request.time_column:
+            # One bad cell in a table of unit and time is no reason to read it in another way.
+            misshapen = isinstance(error, ShapeError) or _has_lists(sheet.cells)
+            if request.unit_column or request.time_column or not misshapen:
                 raise
-            problem = error
+            problem = f"{error} If each unit has a column or a row of times, give --units-in columns or rows."
     spikes = _read(sheet, request.units_in)
-    if spikes is not None:
-        return spikes
-    if re.search("--(unit|time)-column|more cells|rows of a", str(problem)):
-        raise InputError(f"{problem} If each unit has a column or a row of times, give --units-in columns or rows.")
-    raise problem or InputError(f"{sheet.source} holds no spikes.")
+    if spikes is None:
+        raise InputError(problem)
+    return spikes
+
+
+def _has_lists(cells: np.ndarray) -> bool:
+    """Whether most rows end with a whole list of times in one cell."""
+    last = [next(filter(None, row[::-1]), "") for row in cells[:200]]
+    return sum(bool(re.match(r"\[|[\d.]+[\s,;]+\d+\.\d+[\s,;]+\d", cell)) for cell in last) >= max(len(last) / 2, 1)
 
 
 def from_columns(columns: Any, request: Request) -> Spikes | None:
@@ -64,8 +70,8 @@ def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes
     cells, lines = cells[title:], lines[title:]
     used = np.flatnonzero((cells != "").any(0))
     cells = cells[:, used[0] : used[-1] + 1]
-    if cells.shape[1] == 2 and any(re.search(r"\d[\s,;]+-?\d+\.|^\[", cell) for cell in cells[:, 1]):
-        rows = [[name, *re.split(r"[\s,;]+", times.strip("[]() "))] for name, times in cells]  # Lists in one cell.
+    if cells.shape[1] == 2 and _has_lists(cells):
+        rows = [[name, *re.split(r"[\s,;]+", times.strip("[]() "))] for name, times in cells]
         cells = np.array(list(zip_longest(*rows, fillvalue="")), object).T
         units_in = units_in or "rows"
 
@@ -74,7 +80,8 @@ def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes
     body = cells[top:, left:]
     grid = Table(sheet.source, {"times": body.ravel()}, body.size, lines[top:].repeat(body.shape[1]), sheet.decimal)
     grid.semicolons = sheet.semicolons
-    if units_in is None and grid.values("times").dtype.kind == "U":
+    evident = (top and _name_units(cells[0, left:])) or (left and _name_units(cells[top:, 0]))
+    if units_in is None and not evident and grid.values("times").dtype.kind == "U":
         return None
     times = grid.numbers("times").reshape(body.shape)
 
@@ -87,6 +94,11 @@ def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes
             return None
         units_in = fits[0]
     names, trains = ways[units_in]
+    if names is not None:  # A line without times is a silent unit only if it is named like the others.
+        stems = np.array([_stem(name) for name in names])
+        are_units = np.isin(stems, stems[~np.isnan(trains).all(1)]) | (len(set(stems)) > max(len(stems) / 2, 2))
+        notes += [f"{name!r} has no times and is not taken as a unit" for name in names[~are_units] if name]
+        names, trains = names[are_units], trains[are_units]
     if names is None:
         ids = np.arange(1, len(trains) + 1)
     elif len(set(names) - {""}) < len(names):
@@ -118,8 +130,12 @@ def _are_names(edge: np.ndarray, rest: np.ndarray) -> bool:
     return counts or any(re.search(r"\d[.,]\d", cell) for cell in rest.flat)
 
 
+def _stem(name: str) -> str:
+    return re.sub(r"\d+\w?$", "", key(split_unit(name)[0]))
+
+
 def _name_units(names: np.ndarray | None, header: str = "") -> bool:
-    stems = set() if names is None else {re.sub(r"\d+\w?$", "", key(split_unit(name)[0])) for name in names}
+    stems = set() if names is None else set(map(_stem, names))
     return key(header) in _UNIT_WORDS or (len(stems) == 1 and stems <= _UNIT_WORDS)
 
 
@@ -129,7 +145,8 @@ def _are_trains(names: np.ndarray | None, lines: np.ndarray) -> bool:
         return False
     trains = [unpadded(line) for line in lines[:2000]]
     sizes = [len(train) for train in trains]
-    if any(repeats(train) or np.isnan(line[: len(train)]).any() for train, line in zip(trains, lines, strict=False)):
+    holes = sum(np.isnan(line[:size]).sum() for size, line in zip(sizes, lines, strict=False))
+    if any(map(repeats, trains)) or holes > sum(sizes) / 100:
         return False
     if _name_units(names):
         return True
