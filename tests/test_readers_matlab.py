@@ -99,6 +99,7 @@ RECORDINGS = {
     "nested": ({"data": {"neural": {"x": X}, "hand": {"y": Y.T}, "who": "Jo"}}, "data.neural.x", "data/hand/y"),
     "last names": ({"data": {"neural": {"Spikes": X}, "y": Y}}, "spikes", "y"),
     "a flat third row": ({"x": X.T, "y": np.vstack([Y.T, np.zeros(60)])}, "x", "y"),
+    "a third row of NaN": ({"x": X.T, "y": np.vstack([Y.T, np.full(60, np.nan)])}, "x", "y"),
     "indexed": ({"x": np.vstack([X, X[:1]]), "y": np.hstack([Y, Y**2]).T}, "'x(1:end-1,:)'", "'y([1 2], :)'"),
     "two variables": ({"x": X, "vx": Y[:, 0], "vy": Y[:, 1:]}, "x", "vx,vy"),
     "one of two sessions": ({"day": structs(x=[X[:9], X], y=[Y[:9], Y])}, "'day(2).x'", "'day(2).y'"),
@@ -150,7 +151,7 @@ SPIKE_TIMES = {
         {"x": cell(x * 1e3 for x in TRAINS), "y": FINE, "k": np.arange(300) * 10},
         "--target-times k --time-unit ms",
     ),
-    "structs": ({"unit": structs(x=TRAINS, depth=[1.0, 2.0, 3.0]), "y": Y}, ""),
+    "structs": ({"unit": structs(x=TRAINS, depth=[1.0, 2.0, 3.0]), "y": Y, "startTime": 0}, ""),
     "padded": ({"x": np.array([np.pad(x, (0, 90 - len(x)), constant_values=np.nan) for x in TRAINS]).T, "y": Y}, ""),
 }
 
@@ -181,9 +182,23 @@ def test_a_cell_of_spike_times_for_each_trial_and_unit(read):
     times = [x + np.linspace(0.001, 0.04, len(x)) for x in times]
     nested = structs(unit=[structs(x=times[i : i + 4]) for i in range(0, 24, 4)])
     for variables in ({"x": cell(times, (6, 4))}, {"x": cell(times, (6, 4)).T}, {"trial": nested}):
-        trials = read(variables | {"y": cell(SIDES)}, targets="y")
+        trials = read(variables | {"y": cell(SIDES), "start_time": np.arange(6)}, targets="y")
         np.testing.assert_array_equal(trials.inputs, CUBE.swapaxes(0, 1))
         assert np.take(trials.classes, trials.targets).tolist() == SIDES
+    session = {"x": cell([x + i // 4 for i, x in enumerate(times)], (6, 4)), "y": cell(SIDES), "go": np.arange(6)}
+    with pytest.raises(InputError, match="--start is needed"):
+        read(session, targets="y")
+    trials = read(session, targets="y", start="go", stop="go+500ms")
+    np.testing.assert_array_equal(trials.inputs, CUBE.swapaxes(0, 1))
+
+
+def test_targets_on_a_clock_in_another_unit(read):
+    variables = {"x": cell(TRAINS), "y": FINE, "t": np.arange(300) * 10}
+    with pytest.raises(InputError, match="--time-unit.*--spike-time-unit"):
+        read(variables, targets="y")
+    np.testing.assert_array_equal(
+        read(variables, targets="y", time_unit="ms", spike_time_unit="s").inputs[:, 0], BINNED
+    )
 
 
 def test_an_array_of_structs_with_trials_of_unequal_length(read):

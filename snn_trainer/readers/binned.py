@@ -16,7 +16,6 @@ from .matfile import MatFile, as_column, describe, is_vector
 from .matlab import axes_of, clocks, read_series, target_names
 from .request import Request
 from .series import are_classes, is_one_hot, step_targets
-from .table import key
 
 Axes = tuple[str, ...]
 PerTrial = list[np.ndarray]  # One (T_i, width) array a trial.
@@ -91,8 +90,7 @@ def _choose(
     file: MatFile, x: PerTrial, y: PerTrial | np.ndarray | None, request: Request, only_wanted: bool
 ) -> ChosenTrials:
     """The trials to keep. Targets that are one number, word or one-hot row a trial are their label."""
-    wanted = [name for name in request.wanted if key(name) not in ("start", "starttime", "stop", "stoptime", "end")]
-    table = file.table("trials", len(x), wanted, only_wanted=only_wanted).with_ids(first=1)
+    table = file.table("trials", len(x), request.named, only_wanted=only_wanted).with_ids(first=1)
     if isinstance(y, np.ndarray) and (y.shape[1] == 1 or (is_one_hot(y) and not request.regression)):
         label = y[:, 0] if y.shape[1] == 1 else np.where(y.any(1), y.argmax(1), np.nan)
         name = str(request.targets).rpartition(".")[2]
@@ -133,7 +131,8 @@ def _arrange(
     file: MatFile, inputs: np.ndarray, request: Request
 ) -> tuple[Axes, PerTrial, PerTrial | np.ndarray | None]:
     """The one order of axes in which inputs and targets fit each other, and both in that order."""
-    name, given = request.inputs, axes_of(request)
+    name = request.inputs
+    given = axes_of(request)
     if inputs.dtype != object and inputs.ndim > 2:
         inputs = np.atleast_2d(inputs.squeeze())
     names = [] if request.target_times else target_names(request)
@@ -198,7 +197,8 @@ def _split(array: np.ndarray, axes: Axes) -> PerTrial | None:
 
 def _fitted(y: np.ndarray, x: PerTrial, axes: Axes, sure: bool) -> PerTrial | np.ndarray | None:
     """Targets as one (T_i, K) array for each trial of ``x``, or as (N, K). None if their shape allows neither."""
-    count, lengths = len(x), [len(trial) for trial in x]
+    count = len(x)
+    lengths = [len(trial) for trial in x]
     column = as_column(y)
     if column is not None:
         if len(column) != (lengths[0] if count == 1 else count):

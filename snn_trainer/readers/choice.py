@@ -77,7 +77,7 @@ class ChosenTrials:
         if request.label is not None:
             labels = targets_of(table, request.label, self.tally.kept, request.classes, request.regression)
             self.targets, self.classes = labels
-            self.notes += [] if request.classes else label_notes(request.label, self.classes)
+            self.notes += label_notes(request.label, self.classes) if request.classes is None else []
 
     def _times(self, sums: dict[str, str], time_unit: str | None) -> dict[str, np.ndarray]:
         table, tally = self.table, self.tally

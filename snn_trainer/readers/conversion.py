@@ -143,7 +143,8 @@ def _is_heidelberg(path: Path) -> bool:
 def _from_spike_times(source: Any, request: Request, dense: bool) -> tuple[Trials, list[str]]:
     spikes = read_spikes(source, request)
     request.refuse("anything but a .mat file", *MATLAB_OPTIONS)
-    path, series = as_path(source), None
+    path = as_path(source)
+    series = None
     session = path if path is not None and is_hdf5_file(path) else None
     if session is None:
         request.refuse("anything but an NWB or .mat file; a column of targets is --label", "targets", "keep_invalid")
@@ -164,7 +165,8 @@ def _from_matlab(file: MatFile, request: Request, dense: bool) -> tuple[Trials, 
     if axis is not None:
         return matlab.convert_trials(file, np.moveaxis(trains, axis, 0), request)
 
-    spikes, series = matlab.read_spikes(file, trains, request), None
+    spikes = matlab.read_spikes(file, trains, request)
+    series = None
     if not is_vector(trains):
         spikes.notes.append(f"each of the {trains.size} cells of {request.inputs} is a unit, column after column")
     table = None if request.continuous else read_trials(None, request) or matlab.read_trials(file, request)

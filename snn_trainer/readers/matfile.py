@@ -216,6 +216,8 @@ def _sparse(matrix: Any) -> _Deferred:
         check_size("A sparse array, written out,", matrix.shape, dtype, "Save wider bins, or cells of spike times.")
         return matrix.astype(dtype).toarray()
 
+    if matrix.dtype.kind not in "biuf":
+        return _Deferred("complex sparse array", matrix.shape)
     return _Deferred("sparse array", matrix.shape, read)
 
 
@@ -238,6 +240,8 @@ def _from_v73(node: Any, path: Path) -> Value:
     kind = np.asarray(node.attrs.get("MATLAB_class", "")).astype(str).item()
     if "MATLAB_sparse" in node.attrs:
         parts = [whole(node[name]) if name in node else np.zeros(0, int) for name in ("data", "ir", "jc")]
+        if parts[0].dtype.names:
+            return _Deferred("complex sparse array")
         return _sparse(scipy.sparse.csc_array(tuple(parts), (int(node.attrs["MATLAB_sparse"]), len(parts[2]) - 1)))
     if node.attrs.get("MATLAB_empty"):
         return np.zeros((0, 0))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -91,12 +92,15 @@ def read_trials(file: MatFile, request: Request) -> Table | None:
     """The table that the variables named in the request belong to, if there are any."""
     wanted = list(filter(file.has, request.wanted))
     rows = max((file.get(name).size for name in wanted), default=0)
+    if request.targets is not None and not request.named and (rows < 2 or len(wanted) < 2):
+        return None  # A lone start_time is the recording's.
     return file.table("trials", rows, wanted, only_wanted=rows == 1).with_ids(first=1) if rows else None
 
 
 def read_series(file: MatFile, request: Request, last_spike: float | None) -> Series:
     """The targets with their times: those named, else the file's own clock, else one sample a bin from 0 on."""
-    names, parts = target_names(request), []
+    names = target_names(request)
+    parts = []
     for name in names:
         array = file.get(name)
         if array.dtype.kind not in "biuf" or array.ndim != 2 or array.shape[0] == array.shape[1]:
@@ -106,14 +110,14 @@ def read_series(file: MatFile, request: Request, last_spike: float | None) -> Se
     if any(len(part) != samples for part in parts):
         file.refuse(f"the lengths of {shortlist(names)} differ.")
     found = {name: x for name, x in clocks(file, samples).items() if name not in file.full_names(str(request.inputs))}
-    named, rate = request.target_times, per_second(request.time_unit)
+    named = request.target_times
     if named is not None and re.fullmatch(r"[\d.]+\s*k?hz", named.lower()):
         times = np.arange(samples) / per_second(named)
     elif named is not None:
         clock = file.get(named)
         if clock.dtype.kind not in "iuf" or not is_vector(clock) or clock.size != samples:
             file.refuse(f"{named} is a {describe(clock)}, not one time for each of the {samples:,} target samples.")
-        times = widened(clock.ravel()) / rate
+        times = widened(clock.ravel()) / per_second(request.time_unit)
     elif found and all(np.array_equal(x, next(iter(found.values()))) for x in found.values()):
         name, clock = next(iter(found.items()))
         times = clock / per_second(split_unit(name)[1] or request.time_unit)
@@ -129,7 +133,8 @@ def read_series(file: MatFile, request: Request, last_spike: float | None) -> Se
 
 def trial_axis(file: MatFile, trains: np.ndarray, request: Request) -> int | None:
     """The axis of a cell of spike times along which trials lie. None if all of it is one session's units."""
-    axes, name = axes_of(request), request.label or next(iter(target_names(request)), None)
+    axes = axes_of(request)
+    name = request.label or next(iter(target_names(request)), None)
     if axes is not None:
         if sorted(axes) != ["channel", "trial"]:
             file.refuse(f"--axes for a cell of spike times is trial,channel or channel,trial, not {request.axes!r}.")
@@ -161,9 +166,12 @@ def convert_trials(file: MatFile, trains: np.ndarray, request: Request) -> tuple
         raise InputError(f"{file.path}: {request.inputs} holds no spikes.")
     start = min(np.floor(times.min() * 1000 / request.dt), 0) * request.dt / 1000
     stop = through_last_spike(np.array(start), times.max(), request.dt)
-    table = file.table("trials", count, request.wanted, only_wanted=count == width).with_ids(first=1)
-    usual = {"start": f"{start:.9f}s", "stop": f"{stop:.9f}s"}
-    chosen = ChosenTrials(table, request, {edge: at for edge, at in usual.items() if not table.has(f"{edge}_time")})
+    # Trials whose spikes follow each other are on the session's clock, and so need a start and a stop of their own.
+    spans = [(at.min(), at.max()) for at in map(np.concatenate, seconds) if len(at)]
+    in_turn = len(spans) > 4 and np.mean([early[1] < late[0] for early, late in pairwise(spans)]) > 0.9
+    names = request.wanted if in_turn else request.named
+    table = file.table("trials", count, names, only_wanted=count == width).with_ids(first=1)
+    chosen = ChosenTrials(table, request, {} if in_turn else {"start": f"{start:.9f}s", "stop": f"{stop:.9f}s"})
     units = file.table("units", width, only_wanted=width in (1, count)).with_ids(first=1)
     kept = Tally("units", width)
     kept.keep_where(units, request.keep_units)

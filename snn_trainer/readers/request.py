@@ -82,8 +82,12 @@ class Request:
         return {name: str(text) for name, text in sums.items() if text is not None}
 
     @property
-    def wanted(self) -> list[str]:
-        """What may be names of columns in the table of trials."""
+    def named(self) -> list[str]:
+        """What the options may mean as columns of the table of trials."""
         names = [] if self.label is None else [self.label]
-        names += [name for text in (*self.sums.values(), *self.keep) for name in names_in(text)]
-        return names + [name for edge, usual in USUAL_COLUMNS.items() if edge not in self.sums for name in usual]
+        return names + [name for text in (*self.sums.values(), *self.keep) for name in names_in(text)]
+
+    @property
+    def wanted(self) -> list[str]:
+        """Those names, and the usual ones for a start or a stop that was not given."""
+        return self.named + [name for edge, usual in USUAL_COLUMNS.items() if edge not in self.sums for name in usual]

@@ -76,9 +76,9 @@ def are_classes(values: np.ndarray, request: Request) -> bool:
     """Whether (n, K) targets, one row a step, are classes: text, one-hot rows, or one of a few whole numbers."""
     if request.classes is not None or values.dtype == object:
         return True
-    known = values[np.isfinite(values).all(1)]
-    if request.regression or (known % 1 != 0).any():
+    if request.regression or (values[np.isfinite(values)] % 1 != 0).any():
         return False
+    known = values[np.isfinite(values).all(1)]
     return is_one_hot(known) or (values.shape[1] == 1 and len(np.unique(known)) <= _MOST_STATES)
 
 
@@ -93,20 +93,24 @@ def step_targets(
 
     ``unusable`` gives further reasons not to score a step, each for all trials' steps end to end.
     """
-    name, values = str(request.targets), np.concatenate(per_trial)
+    name = str(request.targets)
+    values = np.concatenate(per_trial)
     lengths = np.array([len(trial) for trial in per_trial])
     steps = Tally("steps with a target", len(values))
     if classes and values.shape[1] > 1:
         if not is_one_hot(np.nan_to_num(values)):
             raise InputError(f"--classes needs one target a step, but {name} has {values.shape[1]}.")
         values = np.where(values.sum(1) == 1, values.argmax(1), np.nan)[:, None]
+    if not classes and np.isfinite(values).any():  # A component that was never measured is no gap in the others.
+        values = np.where(np.isnan(values).all(0), 0, values)
     known = values[:, 0] != "" if values.dtype == object else np.isfinite(values).all(1)
     steps.keep(known, f"in gaps of {name}; they stay in the trials, unscored")
     for reason, bad in unusable.items():
         steps.keep(~bad, f"{reason}; they stay in the trials, unscored")
     steps.require_some(f"Are {name} and the spikes on one clock, and in one unit?")
 
-    lines, names = steps.lines(), None
+    lines = steps.lines()
+    names = None
     if classes:
         column = Table(name, {name: values[:, 0]}, len(values))
         scored, names = targets_of(column, name, steps.kept, request.classes, request.regression)

@@ -33,6 +33,11 @@ def convert_session(
     if continuous:
         request.refuse("one continuous recording", "keep", "onset", "events")
         first, last = (min(session.times[0], 0), session.times[-1] + 1e-6) if series is None else series.span
+        if series is not None and last - first > 100 * max(np.ptp(session.times), 1) and not request.sums:
+            raise InputError(
+                f"The spikes run to {session.times[-1]:,.6g} s but {request.targets} to {last:,.6g} s. Give the unit "
+                "of its times as --time-unit and the spikes' as --spike-time-unit, or a part with --start and --stop."
+            )
         span = {"start": f"{first:.17g}s", "stop": f"{last:.17g}s"}
     table = (table or Table("A session without --trials", {}, 1)).with_ids()
     invalid = None if spikes.invalid is None else spikes.invalid / per_second(request.time_unit)

@@ -48,7 +48,8 @@ class Sheet:
 
     def table(self) -> Table:
         """The rows below the header, which is the row with most of the wanted names, wherever that is."""
-        cells, body = self.cells, ~self.comment
+        cells = self.cells
+        body = ~self.comment
         gaps_shift = self.delimiter in (_ALIGNED, _SPACES)
         header = _header_row(cells[:_SAMPLE_LINES], self.comment[:_SAMPLE_LINES], self.keys, gaps_shift)
         if header is None:
@@ -100,7 +101,8 @@ class Sheet:
 def read_sheet(path: Path, wanted: Collection[str], decimal: str | None, *, one_column: bool = False) -> Sheet:
     """A file's cells. The ``wanted`` names of columns help to tell its delimiter, or which sheet is meant."""
     keys = {key(name) for name in wanted} - {""}
-    delimiter, quoted = None, False
+    delimiter = None
+    quoted = False
     with reading(path):
         if path.is_dir():
             raise InputError("this is a folder, not a table.")

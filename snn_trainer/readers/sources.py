@@ -106,7 +106,8 @@ def _folder(folder: Path, request: Request) -> Spikes:
 
 def read_trials(session: Path | None, request: Request) -> Table | None:
     """The table of trials that was named, or that of the NWB file ``session``. None if there is none."""
-    source, path = request.trials, as_path(request.trials)
+    source = request.trials
+    path = as_path(source)
     if request.continuous:
         return None
     if source is not None and path is None:
