@@ -45,6 +45,7 @@ nav:
       - gpu.md
   - Data:
       - data.md
+      - Losses: losses.md
       - convert.md
       - tasks.md
       - recordings.md

@@ -15,14 +15,14 @@ BETA = 0.8
 
 
 def neurons(currents: torch.Tensor, recurrent: torch.Tensor) -> dict[str, torch.Tensor]:
-    looped = snn.RLeaky(BETA, linear_features=len(recurrent), reset_mechanism="zero")
+    looped = snn.RLeaky(BETA, linear_features=len(recurrent))
     looped.recurrent.weight.data = recurrent.T
     looped.recurrent.bias.data.zero_()
     layers = {
         "leaky_zero": (snn.Leaky(BETA, reset_mechanism="zero"), 0),
         "leaky_subtract": (snn.Leaky(BETA), 0),
         "leaky_none": (snn.Leaky(BETA, reset_mechanism="none"), 1),
-        "synaptic": (snn.Synaptic(ALPHA, BETA, reset_mechanism="zero"), 0),
+        "synaptic": (snn.Synaptic(ALPHA, BETA), 0),
         "rleaky": (looped, 0),
     }
     return {name: torch.stack([layer(x)[part] for x in currents]) for name, (layer, part) in layers.items()}

@@ -138,7 +138,13 @@ class Batch:
         return self._inputs.shape[1]
 
     def with_inputs(self, inputs: Any) -> "Batch":
-        """The same trials with other (T, B, F) inputs."""
+        """The same trials with other (T, B, F) inputs.
+
+        Example:
+            >>> batch = Batch(np.ones((4, 1, 3)), None, lengths=np.array([4]), events={"onset": np.array([0])})
+            >>> batch.with_inputs(batch.inputs[..., :2]).inputs.shape
+            (4, 1, 2)
+        """
         return replace(self, _inputs=inputs)
 
 

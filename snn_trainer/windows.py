@@ -20,18 +20,40 @@ __all__ = ["Window", "after", "before", "between", "last", "whole"]
 
 
 class Window(ABC):
-    """A half-open set of steps in each trial. Combine windows with ``&``, ``|`` and ``~``."""
+    """A half-open set of steps in each trial. Combine windows with ``&``, ``|`` and ``~``.
+
+    Example:
+        >>> window = after("go").shift(2) & ~last(1)
+        >>> window.covers(np.arange(8), {"go": 3}, 8).nonzero()[0].tolist()
+        [5, 6]
+    """
 
     @abstractmethod
-    def _covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
-        """Whether steps ``t`` (T, 1) lie inside, before the cut to the length. Works on NumPy and JAX arrays."""
+    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+        """Whether the steps ``t`` lie inside, before the cut to the length. NumPy or JAX arrays that broadcast.
+
+        Example:
+            >>> before().covers(np.arange(3)[:, None], {"onset": np.array([1, 2])}, 3).tolist()
+            [[True, True], [False, True], [False, False]]
+        """
 
     def mask(self, batch: Batch) -> jax.Array:
-        """Bool (T, B): inside the window, before the trial's length, and on a step that has a label."""
+        """Bool (T, B): inside the window, before the trial's length, and on a step that has a label.
+
+        Example:
+            >>> batch = Batch(np.zeros((4, 1, 3)), None, lengths=np.array([3]), events={"onset": np.array([1])})
+            >>> after().mask(batch)[:, 0].tolist()
+            [False, True, True, False]
+        """
         return _cut(self, jnp.arange(batch.steps)[:, None], batch.events, batch.lengths, batch.mask)
 
     def shift(self, steps: int) -> "Window":
-        """Move the window's edges later by ``steps`` (earlier if negative). An open side stays open."""
+        """Move the window's edges later by ``steps`` (earlier if negative). An open side stays open.
+
+        Example:
+            >>> after().shift(-1).covers(np.arange(4), {"onset": 2}, 4).tolist()
+            [False, True, True, True]
+        """
         return _Shifted(self, whole_number("shift, which counts steps,", steps, least=None))
 
     def __and__(self, other: "Window") -> "Window":
@@ -48,27 +70,52 @@ class Window(ABC):
 
 
 def after(event: str = "onset") -> Window:
-    """From the event's step, which is included, to the end of the trial."""
+    """From the event's step, which is included, to the end of the trial.
+
+    Example:
+        >>> after().covers(np.arange(4), {"onset": 1}, lengths=4).tolist()
+        [False, True, True, True]
+    """
     return _Span(_event_name(event), None)
 
 
 def before(event: str = "onset") -> Window:
-    """From the start of the trial up to the event's step, which is left out."""
+    """From the start of the trial up to the event's step, which is left out.
+
+    Example:
+        >>> before().covers(np.arange(4), {"onset": 1}, lengths=4).tolist()
+        [True, False, False, False]
+    """
     return _Span(None, _event_name(event))
 
 
 def between(a: str, b: str) -> Window:
-    """From event ``a`` up to event ``b``."""
+    """From event ``a`` up to event ``b``.
+
+    Example:
+        >>> between("onset", "go").covers(np.arange(4), {"onset": 1, "go": 3}, lengths=4).tolist()
+        [False, True, True, False]
+    """
     return _Span(_event_name(a), _event_name(b))
 
 
 def last(steps: int) -> Window:
-    """The last ``steps`` steps of each trial's own length."""
+    """The last ``steps`` steps of each trial's own length.
+
+    Example:
+        >>> last(1).covers(np.arange(4), {"onset": 1}, lengths=4).tolist()
+        [False, False, False, True]
+    """
     return _Last(whole_number("last(steps)", steps))
 
 
 def whole() -> Window:
-    """Every step of the trial."""
+    """Every step of the trial.
+
+    Example:
+        >>> whole().covers(np.arange(4), {"onset": 1}, lengths=4).tolist()
+        [True, True, True, True]
+    """
     return _Whole()
 
 
@@ -111,7 +158,7 @@ def parse(text: str) -> Window:
 
 
 def _cut(window: Window, t: Any, events: Mapping[str, Any], lengths: Any, labelled: Any) -> Any:
-    inside = window._covers(t, events, lengths) & (t < lengths)
+    inside = window.covers(t, events, lengths) & (t < lengths)
     return inside if labelled is None else inside & labelled
 
 
@@ -126,7 +173,7 @@ class _Span(Window):
     start: str | None
     stop: str | None
 
-    def _covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
         for name in (self.start, self.stop):
             if name is not None and name not in events:
                 raise InputError(f"The window {self} needs the event {name!r}; the trials have {sorted(events)}.")
@@ -143,7 +190,7 @@ class _Span(Window):
 class _Last(Window):
     steps: int
 
-    def _covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
         return (t >= lengths - self.steps) & (t < lengths)
 
     def __repr__(self) -> str:
@@ -152,7 +199,7 @@ class _Last(Window):
 
 @dataclass(frozen=True, repr=False)
 class _Whole(Window):
-    def _covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
         return (t >= 0) & (t < lengths)
 
     def __repr__(self) -> str:
@@ -164,8 +211,8 @@ class _Shifted(Window):
     inner: Window
     steps: int
 
-    def _covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
-        return self.inner._covers(t - self.steps, events, lengths)
+    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+        return self.inner.covers(t - self.steps, events, lengths)
 
     def __repr__(self) -> str:
         return f"{self.inner}.shift({self.steps})"
@@ -177,8 +224,8 @@ class _Joined(Window):
     operator: str
     right: Window
 
-    def _covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
-        left, right = (side._covers(t, events, lengths) for side in (self.left, self.right))
+    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+        left, right = (side.covers(t, events, lengths) for side in (self.left, self.right))
         return left & right if self.operator == "&" else left | right
 
     def __repr__(self) -> str:
@@ -189,8 +236,8 @@ class _Joined(Window):
 class _Outside(Window):
     inner: Window
 
-    def _covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
-        return ~self.inner._covers(t, events, lengths)
+    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+        return ~self.inner.covers(t, events, lengths)
 
     def __repr__(self) -> str:
         return f"(~{self.inner})"

@@ -18,6 +18,14 @@ SPIKES, LABELS = THEIRS["spikes"], THEIRS["labels"]
 WHOLE = np.ones(SPIKES.shape[:2], bool)
 
 
+class LateReset(st.CubaLIF):
+    """Our equations, but for the one stated difference: the threshold is subtracted in full, after the leak."""
+
+    def step(self, constants, state, current):
+        state, spike = super().step(constants, state, current)
+        return state | {"v": state["v"] - spike * (1 / BETA - 1)}, spike
+
+
 def recurrent(cell, weights):
     return st.Spiking(6, 6, cell, weights=WEIGHTS, recurrent=True, recurrent_weights=weights)
 
@@ -26,8 +34,10 @@ LAYERS = {
     "leaky_zero": lambda: st.Spiking(6, 6, st.LIF(tau=TAU), weights=WEIGHTS),
     "leaky_subtract": lambda: recurrent(st.LIF(tau=TAU, reset="subtract"), -np.eye(6)),
     "leaky_none": lambda: st.Readout(6, 6, tau=TAU, weights=WEIGHTS),
-    "synaptic": lambda: st.Spiking(6, 6, st.CubaLIF(tau=TAU, tau_syn=-1 / np.log(ALPHA)), weights=WEIGHTS / (1 - ALPHA)),
-    "rleaky": lambda: recurrent(st.LIF(tau=TAU), THEIRS["recurrent"] / (1 - BETA)),
+    "synaptic": lambda: st.Spiking(
+        6, 6, LateReset(tau=TAU, tau_syn=-1 / np.log(ALPHA), reset="subtract"), weights=WEIGHTS / (1 - ALPHA)
+    ),
+    "rleaky": lambda: recurrent(st.LIF(tau=TAU, reset="subtract"), THEIRS["recurrent"] / (1 - BETA) - np.eye(6)),
 }
 
 

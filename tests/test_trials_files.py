@@ -1,15 +1,17 @@
 import io
+import json
 import zipfile
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 from snn_trainer import InputError, TrainingWarning, Trials
 from snn_trainer.cli import main
 from snn_trainer.plots.trials import inputs as plot_inputs
-from snn_trainer.trials.access import fingerprint_of, make_batch
+from snn_trainer.trials.access import fingerprint_of, holds_counts, make_batch, numbering_advice
 from snn_trainer.windows import between
 
 pytestmark = pytest.mark.once
@@ -155,3 +157,89 @@ def test_the_plot_shades_each_trials_own_window():
     trials = Trials(RNG.normal(size=(10, 2, 3)), onsets=[2, 5], events={"go": [4, 10]}, dt=10)
     figure = plot_inputs(trials, window=between("onset", "go"))
     assert [[(span.get_x(), span.get_width()) for span in ax.patches] for ax in figure.axes] == [[(20, 20)], [(50, 50)]]
+
+
+def saved_by_hand(folder, **arrays):
+    np.savez(folder / "x.npz", **arrays)
+    return Trials.load(folder / "x.npz")
+
+
+def test_vectors_load_as_matlab_saves_them(tmp_path):
+    clean = first_format()
+    vectors = {"targets": clean.targets, "classes": clean.classes, "lengths": clean.lengths * 1.0, "dt": 2.5}
+    vectors |= {"onsets": clean.onsets, "event_go": clean.events["go"]}
+    rows = {name: np.atleast_2d(values) for name, values in vectors.items()}
+    assert_same(saved_by_hand(tmp_path, inputs=np.asfortranarray(clean.inputs, float), mask=clean.mask, **rows), clean)
+
+
+def test_the_advice_on_axes_can_be_followed_in_a_file(tmp_path):
+    x = RNG.normal(size=(3, 6, 2))
+    with pytest.raises(InputError, match="add batch_first=True to np.savez"):
+        saved_by_hand(tmp_path, inputs=x, targets=[0, 1, 0])
+    assert_same(saved_by_hand(tmp_path, inputs=x, targets=[0, 1, 0], batch_first=True), Trials(list(x), [0, 1, 0]))
+    with pytest.raises(InputError, match="add continuous=True to np.savez"):
+        saved_by_hand(tmp_path, inputs=x[0], targets=x[1])
+    assert_same(saved_by_hand(tmp_path, inputs=x[0], targets=x[1], continuous=True), Trials.from_continuous(x[0], x[1]))
+
+
+def test_the_advice_on_labels_from_pandas_can_be_followed(tmp_path):
+    labels = pd.Series(["01", "1", "null"])
+    with pytest.raises(InputError, match=r"np.asarray\(targets, dtype=str\)"):
+        saved_by_hand(tmp_path, inputs=np.ones((2, 3, 1)), targets=labels)
+    trials = saved_by_hand(tmp_path, inputs=np.ones((2, 3, 1)), targets=np.asarray(labels, dtype=str))
+    assert trials.classes == ("01", "1", "null")
+    assert Trials(pd.Series([np.ones((n, 1)) for n in (1, 2, 3)]), labels).lengths.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("labels", [["left", "nan", "right"], ["left", "Left ", "right"]])
+def test_labels_that_look_like_slips_are_reported(labels, recwarn):
+    assert len(Trials(np.ones((2, 3, 1)), labels, classes=labels).classes) == 3
+    assert not recwarn
+    with pytest.warns(TrainingWarning, match=f"{labels[1]!r}.*classes="):
+        Trials(np.ones((2, 3, 1)), labels)
+
+
+def test_minus_one_and_one_are_two_classes_in_a_file_written_by_hand(tmp_path):
+    trials = saved_by_hand(tmp_path, inputs=np.ones((2, 3, 1)), targets=[1, -1, 1])
+    assert (trials.targets.tolist(), trials.classes) == ([1, 0, 1], ("-1", "1"))
+    Trials(np.ones((2, 3, 1)), [1, -1, 1]).save(tmp_path / "ours.npz")
+    assert Trials.load(tmp_path / "ours.npz").targets.tolist() == [1, -1, 1]
+
+
+@pytest.mark.parametrize(("labels", "cost"), [([1, 2, 3], "4 outputs"), ([0, 45, 90], "91"), ([-1, 0, 1], "negative")])
+def test_labels_that_do_not_count_from_zero_get_advice_that_works(labels, cost):
+    trials = Trials(np.ones((2, 3, 1)), labels)
+    assert cost in numbering_advice(trials) and "astype(str)" in numbering_advice(trials)
+    mended = trials.replace(targets=trials.targets.astype(str))
+    assert (mended.targets.tolist(), numbering_advice(mended)) == ([0, 1, 2], None)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32, ">f8"])
+def test_counts_are_known_by_their_values(tmp_path, dtype):
+    assert holds_counts(saved_by_hand(tmp_path, inputs=np.full((2, 3, 1), 255, dtype)))
+    assert not holds_counts(Trials(np.full((2, 3, 1), 0.5)))
+
+
+def test_one_overlong_trial_is_named(tmp_path):
+    trials = Trials.from_spike_times([[[0.5]] + [[]] * 999] * 50, dt=1, stop=[1] * 7 + [50] + [1] * 42)
+    with pytest.raises(InputError, match="Trial 7 has 50,000 steps"):
+        trials.save(tmp_path / "x.npz")
+
+
+def test_an_hdf5_file_from_a_later_version_says_so(tmp_path):
+    first_format().save(tmp_path / "x.h5")
+    with h5py.File(tmp_path / "x.h5", "r+") as file:
+        file.attrs["format"] = 2
+    with pytest.raises(InputError, match="later version"):
+        Trials.load(tmp_path / "x.h5")
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".h5"])
+def test_real_valued_files_of_the_first_release_open(suffix):
+    x = np.arange(24).reshape(4, 3, 2) / 8
+    expected = Trials(x, -x, lengths=[4, 2, 3], dt=0.1)
+    assert_same(Trials.load(FIXTURES / f"trials_v1_real{suffix}"), expected)
+
+
+def test_fingerprints_are_those_that_the_first_release_stored_with_its_runs():
+    assert fingerprint_of(first_format()) == json.loads((FIXTURES / "trials_v1.json").read_text())

@@ -62,9 +62,6 @@ class Augment:
         if self.drop >= 1:
             raise InputError(f"drop is the chance of losing a spike and must be below 1, not {self.drop}.")
 
-    def _max_steps(self, steps: int) -> int:
-        return max_steps(self, steps)
-
 
 def max_steps(augment: Augment | None, steps: int) -> int:
     """The longest that a trial of ``steps`` steps can become."""

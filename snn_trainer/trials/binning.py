@@ -40,9 +40,10 @@ class Bins:
                 f"{MAX_FINE_BINS:,}. dt is in milliseconds: for {dt:g} s give {dt * 1000:g}."
             )
         if lengths.max() > limit:
+            which = f" It is trial {lengths.argmax()}, counted from 0." if np.median(lengths) <= limit else ""
             raise InputError(
                 f"A trial of {(stop - start).max():.6g} s at dt={dt:g} ms has {lengths.max():,.0f} steps; the limit "
-                f"is {limit:,}. Check that dt is in milliseconds, the unit of the times, and where trials stop."
+                f"is {limit:,}.{which} Check that dt is in milliseconds, the unit of the times, and where trials stop."
             )
         self.lengths = lengths.astype(np.int32)
         check_cells(self.lengths.max(), channels)

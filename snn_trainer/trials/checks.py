@@ -115,5 +115,5 @@ def is_awkward(value: Any) -> bool:
 
 def is_per_trial_list(value: Any) -> bool:
     """Whether ``value`` is a container of one array a trial, and not an array with time first."""
-    boxed = isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
+    boxed = getattr(value, "dtype", None) == np.object_ and value.ndim == 1  # From MATLAB's cells, or pandas.
     return boxed or isinstance(value, list | tuple) or is_awkward(value)

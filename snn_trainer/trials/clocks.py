@@ -20,7 +20,7 @@ def per_second(unit: Any) -> float:
     rate = re.fullmatch(r"(\d+\.?\d*)\s*(k?)hz", text)
     if rate is None or float(rate[1]) == 0:
         raise InputError(f"A time unit is s, ms, us, ns or a sampling rate such as 30kHz, not {unit!r}.")
-    return float(rate[1] + "e3" * bool(rate[2]))
+    return float(f"{rate[1]}e3" if rate[2] else rate[1])
 
 
 def spike_seconds(times: np.ndarray, rate: float) -> np.ndarray:
@@ -59,13 +59,15 @@ def likely_unit(rate: float) -> str:
 
 def pace(start: np.ndarray, stop: np.ndarray) -> tuple[float, float]:
     """How long a typical trial lasts, and how long it is from one's start to the next one's."""
-    duration, gaps = float(np.median(stop - start)), np.diff(np.unique(start))
+    duration = float(np.median(stop - start))
+    gaps = np.diff(np.unique(start))
     return duration, float(np.median(gaps)) if len(gaps) else duration
 
 
 def check_pace(intervals: np.ndarray, start: np.ndarray, stop: np.ndarray, unit: Any, option: str) -> None:
     """Refuse times, here in seconds, at which both neurons and trials would be absurdly slow or fast."""
-    rate, (duration, spacing) = per_second(unit), pace(start, stop)
+    rate = per_second(unit)
+    duration, spacing = pace(start, stop)
     interval = float(np.median(intervals)) if len(intervals) else np.inf
     # Truly slow data are in seconds, so saying "s" outright overrides the check.
     slow = interval > 2 and (duration > 60 or spacing > 300) and (unit is None or rate != 1)
@@ -74,12 +76,12 @@ def check_pace(intervals: np.ndarray, start: np.ndarray, stop: np.ndarray, unit:
         return
     # Two rough clues, each good to a factor of ten or so: how fast neurons fire, and that trials take seconds.
     clues = [max(duration, spacing) / 3 if slow else min(duration, spacing) / 3]
-    clues += [interval / _TYPICAL_INTERVAL] * (len(intervals) >= 20)
+    if len(intervals) >= 20:
+        clues.append(interval / _TYPICAL_INTERVAL)
     guess = likely_unit(rate * float(np.exp(np.mean(np.log(clues)))))
     firing = f" and a unit fires every {interval:.3g} s" if len(intervals) else ""
+    override = " If they really are seconds, give the unit s." if slow else ""
     raise InputError(
         f"Read in {unit or 'seconds'}, a trial lasts {duration:.4g} s, one starts every {spacing:.4g} s{firing}. "
-        f"The times look to be in {guess}: say so with {option}."
-        + " If they really are seconds, give the unit s."
-        * slow
+        f"The times look to be in {guess}: say so with {option}.{override}"
     )

@@ -14,9 +14,11 @@ from .limits import check_size
 Span = tuple[int, int, int]  # A row, its first step to keep, and the step after its last.
 
 
-def recording(inputs: Any, targets: Any, mask: Any, **rest: Any) -> Contents:
+def recording(inputs: Any, targets: Any = None, mask: Any = None, **rest: Any) -> Contents:
     """(T, F) inputs as one trial. A step whose targets are not all finite is not scored."""
     inputs = as_numbers("inputs", inputs)
+    if rest.get("batch_first"):
+        raise InputError("batch_first has no meaning for one recording, whose inputs are (T, F).")
     if inputs.ndim == 1:
         inputs = inputs[:, None]
     if inputs.ndim != 2:
@@ -48,7 +50,7 @@ def recording(inputs: Any, targets: Any, mask: Any, **rest: Any) -> Contents:
             raise InputError("No step has finite targets, so nothing could be scored. Is a whole column NaN?")
         if not known.all():
             mask = known if mask is None else mask * known
-    return from_arrays(inputs[:, None], targets=targets, mask=mask, per_step=True, continuous=True, **rest)
+    return from_arrays(inputs[:, None], targets=targets, mask=mask, **(rest | {"per_step": True, "continuous": True}))
 
 
 def pieces(data: Contents, rows: np.ndarray, length: int, stride: int | None, warmup: int) -> Contents:

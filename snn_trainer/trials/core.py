@@ -2,26 +2,19 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from ..files import atomic
-from . import cameras, continuous, hdf5, joining, npz, spike_times, splits
-from .augment import Augment
-from .checks import as_array, is_per_trial_list
-from .contents import Contents, around, checked_dt, from_arrays
-from .fingerprint import fingerprint
-from .inputs import Chosen
+from . import cameras, continuous, hdf5, joining, npz, replacing, spike_times, splits
+from .checks import as_array
+from .contents import Contents, from_arrays
 from .limits import check_size
 from .records import arguments_of
 from .storage import PathLike, is_hdf5, reading
-from .store import Gathered
-
-if TYPE_CHECKING:
-    from ..batch import Batch
 
 
 class _NoSuchTrialError(InputError, IndexError):
@@ -96,7 +89,8 @@ class Trials:
     @classmethod
     def _of(cls, data: Contents, rows: np.ndarray | None = None) -> "Trials":
         trials = cls.__new__(cls)
-        trials._data, trials._rows = data, np.arange(len(data.store.lengths)) if rows is None else rows
+        trials._data = data
+        trials._rows = np.arange(len(data.store.lengths)) if rows is None else rows
         return trials
 
     @classmethod
@@ -125,6 +119,11 @@ class Trials:
                 ``stop`` a trial ends with the bin of its last spike.
             time_unit: "s" (the default), "ms", "us", or a sampling rate such as "30kHz".
             channels: the number of units, where records do not show it.
+
+        Example:
+            >>> spikes = [[[0.012, 0.031], [0.015]]]  # One trial of two units, in seconds.
+            >>> Trials.from_spike_times(spikes, dt=10.0).inputs[:, 0].tolist()
+            [[0, 0], [1, 1], [0, 0], [1, 0]]
         """
         data = spike_times.from_spike_times(
             spikes, targets=targets, dt=dt, start=start, stop=stop, onset=onset, events=events, time_unit=time_unit,
@@ -137,8 +136,13 @@ class Trials:
         """Trials from an Awkward Array with one record a trial.
 
         It takes the arguments of ``from_spike_times`` if there are ``spikes``, else those of ``Trials``. Data are
-        read from the field of the argument's name, or from the one you name:
-        ``Trials.from_awkward(records, spikes="units", targets="choice", onset="cue", stop=1.5, dt=10)``.
+        read from the field of the argument's name, or from the one you name.
+
+        Example:
+            >>> import awkward as ak
+            >>> records = ak.Array([{"units": [[0.1], [0.25]], "choice": "left", "cue": 0.2}])
+            >>> Trials.from_awkward(records, spikes="units", targets="choice", onset="cue", stop=0.5, dt=10)
+            Trials(1 trial, 50 steps of 10 ms, 2 channels, classes left)
         """
         arguments = arguments_of(records, arguments)
         return cls.from_spike_times(**arguments) if "spikes" in arguments else cls(**arguments)
@@ -241,13 +245,25 @@ class Trials:
 
     @classmethod
     def load(cls, path: PathLike) -> "Trials":
-        """Read a ``.npz`` file, or open a ``.h5`` file, whose inputs stay on disk until a batch needs them."""
+        """Read a ``.npz`` file, or open a ``.h5`` file, whose inputs stay on disk until a batch needs them.
+
+        Example:
+            >>> np.savez("mine.npz", inputs=np.ones((5, 2, 3)), targets=["a", "b"], info_session=[1, 2])
+            >>> Trials.load("mine.npz").info
+            {'session': array([1, 2])}
+        """
         read = hdf5.read if is_hdf5(path) else npz.read
         with reading(path) as file:
             return cls._of(read(file))
 
     def save(self, path: PathLike) -> None:
-        """Write a dense ``.npz`` or, for large sets, a ``.h5``. A failure leaves no part of the file."""
+        """Write a dense ``.npz`` or, for large sets, a ``.h5``. A failure leaves no part of the file.
+
+        Example:
+            >>> Trials(np.ones((5, 2, 3)), dt=4.0).save("trials.npz")
+            >>> Trials.load("trials.npz")
+            Trials(2 trials, 5 steps of 4 ms, 3 channels, no targets)
+        """
         if is_hdf5(path):
             with atomic(path) as scratch:
                 hdf5.write(scratch, [(self._data, self._rows)])
@@ -257,7 +273,12 @@ class Trials:
 
     @classmethod
     def save_parts(cls, path: PathLike, parts: Iterable["Trials"]) -> "Trials":
-        """Join sets of trials into one ``.h5`` file and open it. From a generator, one part is in memory at a time."""
+        """Join sets of trials into one ``.h5`` file and open it. From a generator, one part is in memory at a time.
+
+        Example:
+            >>> Trials.save_parts("all.h5", (Trials(np.ones((steps, 2, 3))) for steps in (5, 9)))
+            Trials(4 trials, 5 to 9 steps, 3 channels, no targets)
+        """
         if not is_hdf5(path):
             raise InputError(f"{path}: parts are saved to a .h5 file.")
         with atomic(path) as scratch:
@@ -267,8 +288,9 @@ class Trials:
     @property
     def inputs(self) -> np.ndarray:
         """Dense (T, N, F), zero past each trial's length. Built anew on each request, up to 2 GiB."""
-        store, shape = self._data.store, (self.steps, len(self), self.channels)
-        check_size("Dense inputs", shape, store.dtype, "Take fewer trials or wider bins, or save as .h5.")
+        store = self._data.store
+        shape = (self.steps, len(self), self.channels)
+        check_size("Dense inputs", shape, store.dtype, _why_so_large(self.lengths))
         inputs = np.zeros(shape, store.dtype)
         for trial, row in enumerate(self._rows.tolist()):
             inputs[: store.lengths[row], trial] = store.frames(row)
@@ -282,10 +304,12 @@ class Trials:
 
     @property
     def onsets(self) -> np.ndarray:
+        """(N,) the step at which each trial's default window opens."""
         return _frozen(self._data.events["onset"][self._rows])
 
     @property
     def lengths(self) -> np.ndarray:
+        """(N,) steps."""
         return _frozen(self._data.store.lengths[self._rows])
 
     @property
@@ -295,6 +319,7 @@ class Trials:
 
     @property
     def mask(self) -> np.ndarray | None:
+        """Bool (T, N), False on steps that have no label; None if all have one."""
         return None if self._data.mask is None else _frozen(self._data.mask.take(self._rows, 1))
 
     @property
@@ -327,10 +352,12 @@ class Trials:
 
     @property
     def dt(self) -> float | None:
+        """Milliseconds in a step, if given."""
         return self._data.dt
 
     @property
     def classes(self) -> tuple[str, ...] | None:
+        """The names of classes 0, 1, ..., if they have any."""
         return self._data.classes
 
     @property
@@ -345,6 +372,7 @@ class Trials:
 
     @property
     def channels(self) -> int:
+        """F."""
         return self._data.store.channels
 
     def __len__(self) -> int:
@@ -375,14 +403,14 @@ class Trials:
         if targets is None:
             labels = "no targets"
         elif self.classes is not None:
-            labels = "classes " + ", ".join(self.classes[:6]) + ", ..." * (len(self.classes) > 6)
+            labels = "classes " + ", ".join(self.classes if len(self.classes) <= 6 else [*self.classes[:6], "..."])
         else:
             labels = "float targets" if targets.dtype.kind == "f" else "integer targets"
         width = "" if self.dt is None else f" of {self.dt:g} ms"
-        return (
-            f"Trials({len(self)} trial{'s' * (len(self) > 1)}, {steps} steps{width}, {self.channels} channels, "
-            f"{labels}{' at each step' * self.per_step})"
-        )
+        if self.per_step:
+            labels += " at each step"
+        count = "1 trial" if len(self) == 1 else f"{len(self)} trials"
+        return f"Trials({count}, {steps} steps{width}, {self.channels} channels, {labels})"
 
     def replace(self, **changes: Any) -> "Trials":
         """These trials with other values for some of the constructor's arguments. The inputs are shared if they stay.
@@ -397,35 +425,7 @@ class Trials:
         unknown = set(changes) - set(inspect.signature(Trials).parameters)
         if unknown:
             raise InputError(f"replace takes the arguments of Trials, not {', '.join(sorted(unknown))}.")
-        data = self._data
-        labels = data.labels(self._rows)
-        onsets = labels["events"].pop("onset")
-        if "onset" not in (changes.get("events") or {}):
-            labels["onsets"] = onsets
-        elif "onsets" in changes:
-            changes["events"] = {name: at for name, at in changes["events"].items() if name != "onset"}
-        if "targets" in changes:
-            targets = changes["targets"]
-            like_old = hasattr(targets, "shape") and np.shape(labels["targets"]) == targets.shape
-            if like_old and labels["targets"] is not None:
-                changes["targets"] = as_array("targets", targets)
-            else:
-                del labels["per_step"]
-            if not all(
-                np.asarray(x).dtype.kind in "iub" for x in (targets if is_per_trial_list(targets) else [targets])
-            ):
-                labels["classes"] = None
-        if not changes.get("continuous", True):
-            labels["starts"] = None
-        labels |= changes
-        if {"inputs", "lengths", "batch_first"} & set(changes):
-            if "inputs" not in labels:
-                labels["inputs"] = self.inputs
-            return self._of(from_arrays(**({"lengths": self.lengths} | labels)))
-        labels["dt"] = checked_dt(labels["dt"])
-        store = Gathered([(data.store, self._rows)])
-        listed = any(isinstance(labels[name], list) for name in ("targets", "mask"))
-        return self._of(around(store, self.steps, layout=Chosen(data.layout, self._rows), listed=listed, **labels))
+        return self._of(replacing.replaced(self._data, self._rows, changes, lambda: self.inputs))
 
     def pieces(self, length: int, *, stride: int | None = None, warmup: int = 0) -> "Trials":
         """Cut each trial into pieces to train on. ``starts`` tells where each came from.
@@ -517,39 +517,6 @@ class Trials:
         targets = None if self.per_step else self.targets
         return targets.ravel() if targets is not None and targets.dtype.kind == "i" and targets[0].size == 1 else None
 
-    def _batch(
-        self,
-        indices: Any,
-        *,
-        size: int,
-        steps: int,
-        compact: bool = False,
-        dtype: Any = np.float32,
-        augment: Augment | None = None,
-        seed: Sequence[int] = (),
-    ) -> "Batch":
-        """The trials at ``indices`` as NumPy arrays, padded to ``size`` trials and exactly ``steps`` steps.
-
-        Counts up to 255 come as uint8 or, if ``compact`` and sparse, as a ``SpikeList`` whose capacity is the same
-        for every batch. A trial's augmentation depends only on ``seed`` and its index.
-        """
-        from . import batching  # Imports JAX, which converting and inspecting files can do without.
-
-        indices = np.asarray(indices, np.intp)
-        common = (self._data, self._rows[indices], batching.Form(int(size), int(steps), compact, dtype))
-        if augment is None or augment == Augment():
-            return batching.plain_batch(*common)
-        return batching.augmented_batch(*common, augment, seed, indices)
-
-    def _fingerprint(self) -> dict[str, str]:
-        """A short value for each field, equal for equal content however it is stored."""
-        return fingerprint(self._data, self._rows)
-
-    def _like_inputs(self, per_trial: Sequence[np.ndarray]) -> Any:
-        """One (T_i, F) array a trial, rearranged into the shape that the inputs came in."""
-        cut = [np.asarray(x)[:length] for x, length in zip(per_trial, self.lengths, strict=True)]
-        return self._data.layout(cut, self._rows, self.steps)
-
 
 def contents_of(trials: Trials) -> tuple[Contents, np.ndarray]:
     """What ``trials`` was chosen from, and which of its rows."""
@@ -561,6 +528,16 @@ def contents_of(trials: Trials) -> tuple[Contents, np.ndarray]:
 def from_contents(data: Contents) -> Trials:
     """All the trials of checked contents."""
     return Trials._of(data)
+
+
+def _why_so_large(lengths: np.ndarray) -> str:
+    usual = np.median(lengths)
+    if lengths.max() > 10 * usual:
+        return (
+            f"Trial {lengths.argmax()} has {lengths.max():,} steps where most have {usual:,.0f}, and all are padded to "
+            "it. Check where it stops; if that is right, save as .h5."
+        )
+    return "Take fewer trials or wider bins, or save as .h5."
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:

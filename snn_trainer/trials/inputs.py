@@ -85,10 +85,12 @@ def checked_inputs(inputs: Any, lengths: Any, dt: float | None, batch_first: boo
     """A private copy of the inputs inside each trial's length, T, and the way back to the given shape."""
     if is_per_trial_list(inputs):
         values, lengths, steps = _from_list(inputs, lengths, dt)
-        dtype, layout = values.dtype, as_awkward if is_awkward(inputs) else as_list
+        dtype = values.dtype
+        layout = as_awkward if is_awkward(inputs) else as_list
     else:
         array = _three_axes(inputs)
-        dtype, layout = array.dtype, trial_first if batch_first else time_first
+        dtype = array.dtype
+        layout = trial_first if batch_first else time_first
         counts = as_counts(array)
         array = array if counts is None else counts
         array = array if batch_first else array.swapaxes(0, 1)

@@ -66,10 +66,7 @@ class _Loader:
         if targets.ndim == 1 and inputs.ndim > 1 and inputs.shape[0] != inputs.shape[1]:
             self._batch_first = len(targets) != inputs.shape[1]
         inputs = inputs if self._batch_first else inputs.swapaxes(0, 1)
-        if inputs.ndim == 4:
-            inputs = np.stack([_frames(trial) for trial in inputs])
-        elif inputs.ndim < 3:
-            _frames(inputs[0])
+        inputs = inputs.reshape(len(inputs), *_frames(inputs[0]).shape)
         if not self._batch_first and targets.shape[:2] == inputs.shape[1::-1] and targets.ndim > 1:
             targets = targets.swapaxes(0, 1)
         return Trials(inputs, targets, onsets=onsets[0] if onsets else None, batch_first=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..errors import InputError, warn
 from .contents import Contents, from_arrays
+from .continuous import recording
 from .limits import check_size
 
 FORMAT = 1
@@ -21,6 +22,10 @@ _KEYS = (
     "starts", "per_step", "format",
 )  # fmt: skip
 _FLAGS = ("batch_first", "continuous", "per_step")
+_ADVICE = {
+    "pass batch_first=True": "add batch_first=True to np.savez",
+    "use Trials.from_continuous": "add continuous=True to np.savez",
+}
 _PREFIXES = {"events": "event_", "info": "info_", "channel_info": "channel_"}
 
 
@@ -60,10 +65,14 @@ def read(path: Path) -> Contents:
     for table, prefix in _PREFIXES.items():
         arrays[table] = {name.removeprefix(prefix): arrays.pop(name) for name in wanted if name.startswith(prefix)}
     try:
+        if arrays.get("continuous") and arrays["inputs"].ndim < 3:
+            return recording(**arrays)
         return from_arrays(**arrays)
     except InputError as error:
-        # In a file, an argument is an array of that name.
-        raise InputError(str(error).replace("pass batch_first=True", "add batch_first=True to np.savez")) from None
+        message = str(error)
+        for in_python, in_a_file in _ADVICE.items():
+            message = message.replace(in_python, in_a_file)
+        raise InputError(message) from None
 
 
 def _flag(name: str, value: np.ndarray) -> bool:
@@ -83,7 +92,10 @@ def _name_signed_classes(arrays: dict[str, Any]) -> None:
 
 def check_format(found: Any, newest: int) -> None:
     if found not in range(1, newest + 1):
-        raise InputError(f"the file has format {found!r}; this version reads up to {newest}. Upgrade snn_trainer.")
+        raise InputError(
+            f"the file has format {found!r}, so a later version wrote it; this one reads up to {newest}. "
+            "Upgrade snn_trainer."
+        )
 
 
 def check_header(name: str, file: IO[bytes], size: int) -> None:

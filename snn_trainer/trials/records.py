@@ -23,7 +23,8 @@ def arguments_of(records: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     kinds = [kind for kind in _FIELDS if kind in given] or [kind for kind in _FIELDS if kind in fields]
     if len(kinds) != 1:
         raise InputError(f"Name the field of the data with either spikes= or inputs=. The fields are {fields}.")
-    names, settings = _FIELDS[kinds[0]], _SETTINGS[kinds[0]]
+    names = _FIELDS[kinds[0]]
+    settings = _SETTINGS[kinds[0]]
     for name in given:
         if name not in names + settings:
             raise InputError(f"With {kinds[0]}, from_awkward takes {', '.join(names[1:] + settings)}, not {name}.")

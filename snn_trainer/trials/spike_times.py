@@ -58,7 +58,8 @@ def from_spike_times(
     channels: int | None,
     **labels: Any,
 ) -> Contents:
-    dt, rate = bin_width(dt), per_second(time_unit)
+    dt = bin_width(dt)
+    rate = per_second(time_unit)
     flat = _from_records(spikes, channels) if is_awkward(spikes) and spikes.fields else _from_nested(spikes, channels)
     times = [spike_seconds(x, rate) for x in flat.times]
     refuse_trials(
@@ -74,7 +75,8 @@ def from_spike_times(
         refuse_trials(name, ~np.isfinite(each), lambda i: f"has {each[i]}")
         return each / rate
 
-    start, last = seconds("start", start), np.array([x.max(initial=-np.inf) for x in times])
+    start = seconds("start", start)
+    last = np.array([x.max(initial=-np.inf) for x in times])
     stop = through_last_spike(start, np.maximum(last, start), dt) if stop is None else seconds("stop", stop)
     refuse_trials("stop", stop <= start, lambda i: f"stops at {stop[i] * rate:g} but starts at {start[i] * rate:g}")
     trains = (x[units == unit] for x, units in zip(times[:20], flat.units, strict=False) for unit in np.unique(units))

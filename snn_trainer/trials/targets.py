@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, warn
 from .checks import BATCH_FIRST_HINT, as_array, as_numbers, as_text, as_vector, is_per_trial_list, refuse_trials
 from .inputs import pad
 
@@ -16,7 +16,8 @@ def checked_targets(
     padded = _padded("targets", targets, lengths, steps) if listed else None
     if padded is not None:
         return padded, True
-    array, trials = as_array("targets", targets), len(lengths)
+    array = as_array("targets", targets)
+    trials = len(lengths)
     if array.dtype.kind == "U" and isinstance(targets, list | tuple):
         array = np.array(targets, object)  # NumPy has made text of any NaN or number among the labels.
     if steps > 1 and trials > 1 and array.shape in ((1, trials), (1, steps)):
@@ -58,7 +59,9 @@ def encoded(targets: np.ndarray, classes: Any, per_step: bool) -> tuple[np.ndarr
         if not per_step:
             _refuse(text, ~labelled, per_step, "for a label", "Leave out trials without a label.")
         found, inverse = np.unique(text, return_inverse=True)
-        names = names or tuple(str(name) for name in found if name)
+        if names is None:
+            names = tuple(str(name) for name in found if name)
+            _warn_of_slips(names)
         codes = np.array([names.index(name) if name in names else -1 for name in found], np.int32)
         codes = codes[inverse].reshape(text.shape)
         _refuse(text, (codes < 0) & labelled, per_step, f"which is not among classes={list(names)}")
@@ -71,6 +74,18 @@ def encoded(targets: np.ndarray, classes: Any, per_step: bool) -> tuple[np.ndarr
     narrow = targets.astype(np.int32, order="C")
     _refuse(targets, narrow != targets, per_step, "which does not fit int32", "Number classes from 0, or use floats.")
     return narrow, names
+
+
+def _warn_of_slips(names: tuple[str, ...]) -> None:
+    """Text stays as it is, but some labels are more likely accidents than classes."""
+    advice = "If that is meant, list the names in classes=."
+    spellings: dict[str, str] = {}
+    for name in names:
+        if name in ("nan", "<NA>"):
+            warn(f"The label {name!r} looks like a missing value, and has become a class. {advice}")
+        first = spellings.setdefault(name.strip().casefold(), name)
+        if first != name and len(name.strip()) > 1:
+            warn(f"The labels {first!r} and {name!r} are spelt differently, and have become two classes. {advice}")
 
 
 def class_names(classes: Any) -> tuple[str, ...] | None:
@@ -86,7 +101,8 @@ def class_names(classes: Any) -> tuple[str, ...] | None:
 
 def checked_mask(mask: Any, lengths: np.ndarray, steps: int, *, batch_first: bool, listed: bool) -> np.ndarray:
     padded = _padded("mask", mask, lengths, steps) if listed else None
-    array, trials = as_numbers("mask", mask if padded is None else padded), len(lengths)
+    array = as_numbers("mask", mask if padded is None else padded)
+    trials = len(lengths)
     if padded is None and batch_first and array.shape == (trials, steps):
         array = array.T
     if array.shape != (steps, trials):
