@@ -10,7 +10,7 @@ import pytest
 import toys
 
 import snn_trainer as st
-from snn_trainer.networks import Mode, description, driver_for
+from snn_trainer.networks import Mode, description
 
 pytestmark = pytest.mark.once
 
@@ -71,8 +71,9 @@ def behaviour(net, driver):
 def test_every_public_attribute_takes_effect_or_raises(make):
     net = make()
     trainer = st.Trainer(net)
+    trainer.driver.settle()  # Which spares a compile.
     trainer.train(np.ones((3, 2, 9)), np.ones((2, 2)))
-    driver = driver_for(net)
+    driver = trainer.driver
     cells = [population.cell for population in net.populations.values()]
     owners = [net, *net.graph.parts(), *cells, cells[0].surrogate, *filter(None, [net.output_scaling])]
     taken = set()
@@ -142,7 +143,8 @@ def test_a_layers_own_update_is_run_and_cannot_be_loaded_as_plain():
 
     class Halved(st.Spiking):
         def update(self, x):
-            return super().update(x) * kept
+            self.spike = super().update(x) * kept
+            return self.spike.value
 
     net = row(Halved)
     expected = row(out=OUT * kept[:, None]).run(TRIALS.inputs)

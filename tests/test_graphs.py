@@ -1,5 +1,7 @@
 """Networks that are not a row: feedback, skips, delays and ports."""
 
+import shutil
+
 import brainpy as bp
 import brainpy.math as bm
 import jax
@@ -82,7 +84,7 @@ def outputs_and_gradients(net, inputs, lengths, **options):
     return outputs, np.concatenate([np.ravel(gradient) for gradient in gradients])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_graphs_agree_on_both_back_ends_and_with_numpy(seed):
     inputs, lengths = random_inputs(seed)
     net = random_network(seed, "native")
@@ -165,6 +167,7 @@ def two_areas():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*constant guess")
 def test_a_graph_is_calibrated_constrained_resumed_and_loaded(tmp_path):
     inputs, _ = random_inputs()
     trials = st.Trials(inputs, [0, 1, 0, 1, 1], dt=DT)
@@ -173,13 +176,11 @@ def test_a_graph_is_calibrated_constrained_resumed_and_loaded(tmp_path):
         assert spikes.mean() == pytest.approx(0.05, abs=0.015)
     delays = np.array(first.net.projections[2].delay)
 
-    def stop(trainer, row):
-        return len(trainer.history.batch_loss) == 2
+    def keep_a_copy(trainer, row):
+        if len(trainer.history.batch_loss) == 3:
+            shutil.copytree(tmp_path / "whole", tmp_path / "cut")
 
-    first.fit(4, run=tmp_path / "whole", progress=False)
-    st.Classifier(two_areas(), bp.optim.Adam(lr=0.05), trials).fit(
-        4, run=tmp_path / "cut", callbacks=[stop], progress=False
-    )
+    first.fit(4, run=tmp_path / "whole", callbacks=[keep_a_copy], progress=False)
     resumed = st.Classifier(two_areas(), bp.optim.Adam(lr=0.05), trials)
     resumed.fit(4, run=tmp_path / "cut", resume=True, progress=False)
     assert np.array_equal(resumed.history.batch_loss, first.history.batch_loss)

@@ -60,6 +60,7 @@ def test_a_network_convolves_after_a_pool():
     np.testing.assert_allclose(net.run(IMAGES), expected.reshape(8, 4, -1), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*constant guess")
 def test_a_convolutional_stack_is_calibrated_pruned_trained_and_loaded(tmp_path):
     net = st.Stack(
         st.SumPool(2, inputs=(2, 9, 10)),

@@ -140,7 +140,13 @@ class Network(Part):
         return bool(self.overrides() & {"update", "__call__"}) or self._graph.is_rewritten
 
     def run(self, xs: Any, lengths: Any = None) -> jax.Array:
-        """(T, B, outputs) for whole sequences (T, B, inputs), from rest. Outputs past ``lengths`` are zero."""
+        """(T, B, outputs) for whole sequences (T, B, inputs), from rest. Outputs past ``lengths`` are zero.
+
+        >>> import snn_trainer as st
+        >>> net = st.Stack(st.Readout(1, 1, tau=1 / math.log(2), weights=[[8.0]]), backend="loop")
+        >>> net.run(np.ones((4, 1, 1)), lengths=[3]).ravel().round().tolist()
+        [4.0, 6.0, 7.0, 0.0]
+        """
         mode, report = self._observer or (replace(ambient_mode(), lesions={}, backend=None), None)
         activity = self._activity(xs, lengths, mode)
         if report is not None:
@@ -153,13 +159,27 @@ class Network(Part):
         return outputs if self.output_scaling is None else self.output_scaling(outputs)
 
     def prune(self, share: float) -> None:
-        """Mask each trained projection's smallest weights, until this share of them is masked for good."""
+        """Mask each trained projection's smallest weights, until this share of them is masked for good.
+
+        >>> import snn_trainer as st
+        >>> net = st.Stack(st.Readout(1, 4, weights=[[3.0, -1.0, 2.0, -4.0]]))
+        >>> net.prune(0.5)
+        >>> net.layers[0].weights.tolist()
+        [[3.0, 0.0, 0.0, -4.0]]
+        """
         for projection in self.projections:
             if projection.trained:
                 projection.prune(share)
 
     def round_delays(self) -> None:
-        """Set each learned delay to the nearest whole step, as hardware and NIR need."""
+        """Set each learned delay to the nearest whole step, as hardware and NIR need.
+
+        >>> import snn_trainer as st
+        >>> net = st.Stack(st.Readout(2, 1, delay=st.Parameter([2.9, 3.1], bounds=(0.0, 8.0))), dt=2.0)
+        >>> net.round_delays()
+        >>> net.layers[0].delay.tolist()
+        [2.0, 4.0]
+        """
         for projection in self.projections:
             projection.round_delays()
 

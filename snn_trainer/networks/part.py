@@ -32,12 +32,19 @@ class Part(bp.DynamicalSystem):
         has_setter = name != "mode" and getattr(getattr(type(self), name, None), "fset", None) is not None
         if self._reserved is None or name.startswith("_") or has_setter:
             object.__setattr__(self, name, value)
+        elif self._is_written_in_a_step(name, value):
+            vars(self)[name].value = value
         elif self._edit(name, value):
             return
         elif self._may_add(name, value):
             super().__setattr__(name, value)
         elif not (isinstance(value, int | float | str) and repr(value) == repr(getattr(self, name, None))):
             raise InputError(self._refusal(name))
+
+    def __delattr__(self, name: str) -> None:
+        if name in (self._reserved or ()):
+            raise InputError(f"The {name} of a {type(self).__name__} cannot be deleted.")
+        super().__delattr__(name)
 
     def constrain(self) -> None:
         """Bring the trained variables back within their constraints, after an update."""
@@ -73,6 +80,14 @@ class Part(bp.DynamicalSystem):
         """Building is over. The constructor's arguments are reserved too, since they look as if they could be set."""
         ours = _our_class(type(self))
         self._reserved = frozenset([*vars(self), *dir(ours), *inspect.signature(ours).parameters, *reserved])
+
+    def _is_written_in_a_step(self, name: str, value: Any) -> bool:
+        """``self.spike = x`` is how BrainPy sets a variable, in a subclass's update or in compiled code."""
+        variable = vars(self).get(name)
+        if not isinstance(variable, bm.Variable):
+            return False
+        is_traced = isinstance(getattr(value, "value", value), jax.core.Tracer)
+        return is_traced or (variable.batch_axis is not None and not is_ours(type(self)))
 
     def _may_add(self, name: str, value: Any) -> bool:
         is_subclass = type(self) is not _our_class(type(self))
