@@ -75,7 +75,10 @@ def read_heidelberg(
 
         def as_trials(store: Events, first: int) -> Trials:
             rows = slice(first, first + len(store.lengths))
-            known = {"targets": labels[rows], "info": {name: column[rows] for name, column in info.items()}}
+            known: dict[str, Any] = {
+                "targets": labels[rows],
+                "info": {name: column[rows] for name, column in info.items()},
+            }
             return from_contents(around(store, int(store.lengths.max()), dt=dt, classes=classes, **known))
 
         parts = _parts(file, dt, pool, min_steps)
