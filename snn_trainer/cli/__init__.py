@@ -5,6 +5,8 @@ of the package inside ``run``, which keeps ``--help`` instant.
 """
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -28,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     args = parser.parse_args(argv)
     args.words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        _collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Class names need not fit the locale.
     with warnings.catch_warnings():
@@ -40,6 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return 130
     return 0
+
+
+def _collect_less() -> None:
+    """For a process of our own. Imports make a million lasting objects, which the collector would search in vain."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

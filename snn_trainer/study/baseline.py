@@ -15,6 +15,7 @@ _BINS = (1, 2, 4)  # The parts into which a trial's window is divided.
 _LAGS = (1, 3, 7, 15)  # The bins of history that a Wiener filter sees.
 _LAG_MS = 50.0
 _PENALTIES = (1e-4, 1e-2, 1e-1, 1.0, 10.0)  # On standardised features, for each row.
+_PLENTY = 2000  # Trials, of which one fifth is enough to judge by.
 _MOST_FEATURES = 4096  # Designs with more are not tried, unless they are the smallest.
 _MOST_VALUES = 2**26  # In a Wiener filter's design. Evenly spaced rows stand for more.
 
@@ -70,7 +71,8 @@ def _splits(true: np.ndarray, *, in_time: bool, seed: int) -> list[tuple[np.ndar
     if true.ndim == 1:
         order = order[np.argsort(true[order], kind="stable")]  # Dealt out class by class.
     folds = min(5, len(rows))
-    return [(np.setdiff1d(rows, order[fold::folds]), order[fold::folds]) for fold in range(folds)]
+    judged = range(folds if len(rows) < _PLENTY else 1)
+    return [(np.setdiff1d(rows, order[fold::folds]), order[fold::folds]) for fold in judged]
 
 
 def _answers(x: np.ndarray, true: np.ndarray, new: np.ndarray, penalties: tuple[float, ...], many: bool) -> np.ndarray:

@@ -79,7 +79,7 @@ class Learner:
             resume=run is not None,
             callbacks=[count_epoch],
             progress=False,
-            notes=None if self._own_settings else {"recipe": asdict(self.recipe)},
+            notes=None if run is None or self._own_settings else {"recipe": asdict(self.recipe)},
         )
         if "best_epoch" in trainer.summary():
             trainer.restore_best()
