@@ -1,6 +1,6 @@
 """Train networks, export each for snnTorch, Sinabs or Norse, and count how often that tool gives our answer.
 
-The task is to tell the direction of a bar that moves over a noisy event camera. The tools may live in another
+The task is to tell from which side a bar moves into a noisy event camera's view. The tools may live in another
 environment, whose Python is given as --torch-python. It needs: pip install snntorch sinabs norse
 """
 
@@ -23,9 +23,9 @@ def moving_bars(trials: int, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     """Flat events (T, N, F), and each trial's direction. The bar's front edge is one polarity, its back the other."""
     labels = np.arange(trials) % CLASSES
     side = IMAGE[1]
-    front = (rng.uniform(0, side, trials) + np.outer(np.arange(STEPS), rng.uniform(0.3, 0.7, trials))).astype(int)
-    edges = np.stack([front, front - 2], axis=-1) % side
-    rates = np.broadcast_to(0.03 + 0.15 * (edges[..., None, None] == np.arange(side)), (STEPS, trials, *IMAGE))
+    front = (rng.uniform(0, 3, trials) + np.outer(np.arange(STEPS), rng.uniform(0.1, 0.4, trials))).astype(int)
+    edges = np.stack([front, front - 2], axis=-1)
+    rates = np.broadcast_to(0.03 + 0.08 * (edges[..., None, None] == np.arange(side)), (STEPS, trials, *IMAGE))
     turned = np.stack([np.rot90(rates[:, n], label, axes=(2, 3)) for n, label in enumerate(labels)], axis=1)
     return (rng.random(turned.shape) < turned).reshape(STEPS, trials, -1), labels
 
@@ -65,10 +65,11 @@ def train_and_compare(args: argparse.Namespace) -> None:
     for name, layers in networks().items():
         net = st.Stack(*layers, dt=DT, seed=args.seed, calibrate=0.1)
         pool = "count" if layers[-1].spiking else "mean"
-        trainer = st.Classifier(net, bp.optim.Adam(lr=1e-2), train, pool=pool, batch_size=32, seed=args.seed)
+        trainer = st.Classifier(net, bp.optim.Adam(lr=3e-3), train, pool=pool, batch_size=32, seed=args.seed)
         trainer.fit(args.epochs)
         st.to_nir(net, args.out / f"{name}.nir", target=name.partition("-")[0])
-        ours[name] = np.asarray(trainer.predict(st.Trials(inputs, labels, dt=DT)))
+        ours[name] = trainer.predict(st.Trials(inputs, labels, dt=DT))
+        np.save(args.out / f"{name}-ours.npy", ours[name])
 
     subprocess.run([args.torch_python, __file__, "--out", args.out, "--replay", *ours], check=True)
     print("| Network | Test accuracy | Same class in the tool | Same outputs at every step |\n|---|--:|--:|--:|")
@@ -118,7 +119,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/nir_check"))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--torch-python", "--norse-python", default=sys.executable)
     parser.add_argument("--replay", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
