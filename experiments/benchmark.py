@@ -6,6 +6,7 @@ first and the fastest is kept. The contenders then take turns, so that drift in 
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import report
-from bench.workloads import AGAINST_PEERS, WORKLOADS
+from bench.workloads import AGAINST_PEERS, OWN_NETWORKS, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 PEERS = {
@@ -24,12 +25,24 @@ PEERS = {
     "snntorch": ("stepped", "hoisted"),
 }
 SCALED = ("long-10x-steps", "long-10x-trials")  # These take their turns with "long", which they are compared with.
+# Our own contenders, as (back end, set-up), where they are not just both back ends through fit.
+OURS = {
+    "speech": [("native", "fit"), ("native", "Network"), ("loop", "fit")],
+    "two-areas": [("native", "feedback"), ("loop", "feedback")],
+    "stream": [("native", "stream")],
+    "long-20000": [("native", "fit"), ("native", "remat"), ("loop", "fit"), ("loop", "remat")],
+    **{f"own-{name}": [("native", "fit"), ("brainpy", "stepped")] for name in OWN_NETWORKS},
+}
 
 
 class Worker:
-    def __init__(self, python: str, name: str, setup: str, workload: str, *paths: Path) -> None:
+    def __init__(
+        self, python: str, name: str, setup: str, workload: str, *paths: Path, source: Path | None = None
+    ) -> None:
         command = [python, "-m", "bench.worker", name, setup, workload, *map(str, paths)]
-        self._process = subprocess.Popen(command, cwd=HERE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        environment = os.environ | ({"PYTHONPATH": str(source.resolve())} if source else {})
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, cwd=HERE, env=environment, stdin=pipe, stdout=pipe, text=True)
         self.row: dict[str, Any] = {"workload": workload, "name": name, "setup": setup, "turns": []}
         self.row |= self._ask(None)
 
@@ -77,8 +90,10 @@ def contenders(workload: str, args: argparse.Namespace, peers: dict[str, str]) -
         if args.fsdd_run is None:
             training: list[Any] = [sys.executable, HERE / "fsdd.py", "--data", paths[0], "--out", paths[1], "--resume"]
             subprocess.run(training, check=True, stdout=sys.stderr)
-    setups = ("fit", "remat") if workload == "long-20000" else ("fit",)
-    workers = [Worker(sys.executable, name, setup, workload, *paths) for name in ("native", "loop") for setup in setups]
+    own = OURS.get(workload, [("native", "fit"), ("loop", "fit")])
+    workers = [Worker(sys.executable, name, setup, workload, *paths) for name, setup in own]
+    if args.earlier and workload in (*AGAINST_PEERS, "tiny") and not WORKLOADS[workload].images:
+        workers.append(Worker(sys.executable, "earlier", "fit", workload, source=args.earlier))
     if workload in AGAINST_PEERS and peers:
         from bench import ours
 
@@ -112,10 +127,12 @@ def main(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     names = [*AGAINST_PEERS, "fsdd", *(name for name in WORKLOADS if name not in (*AGAINST_PEERS, *SCALED))]
+    names += [f"own-{name}" for name in OWN_NETWORKS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workloads", nargs="+", choices=names, help="default: all; fsdd only with --data")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all that are found")
     parser.add_argument("--python", action="append", default=[], help="another environment's Python, to find peers in")
+    parser.add_argument("--earlier", type=Path, metavar="DIR", help="a checkout of an earlier version, to time as well")
     parser.add_argument("--data", type=Path, metavar="DIR", help="FSDD's WAV files")
     parser.add_argument("--fsdd-run", type=Path, metavar="RUN", help="a finished run of fsdd.py; default: train one")
     parser.add_argument("--repeats", type=int, default=7)
@@ -125,4 +142,6 @@ if __name__ == "__main__":
     arguments.workloads = arguments.workloads or [name for name in names if name != "fsdd" or arguments.data]
     if ("fsdd" in arguments.workloads) != (arguments.data is not None) or arguments.repeats < 1:
         parser.error("The fsdd workload and --data go together, and --repeats must be at least 1.")
+    if arguments.earlier and not (arguments.earlier / "snn_trainer").is_dir():
+        parser.error(f"--earlier needs a checkout, but {arguments.earlier} has no folder snn_trainer.")
     main(arguments)

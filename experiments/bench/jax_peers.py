@@ -8,19 +8,36 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from .workloads import DECAY, LEARNING_RATE, READOUT_DECAY, READOUT_TAU, TAU, Contender, Weights, Workload
+from .workloads import (
+    DECAY,
+    KERNEL,
+    LEARNING_RATE,
+    READOUT_DECAY,
+    READOUT_TAU,
+    STRIDE,
+    TAU,
+    Contender,
+    Weights,
+    Workload,
+    channels_last,
+)
 
 Forward = Callable[..., jax.Array]  # (parameters, inputs, upto=None): the outputs of the first `upto` modules.
 
 
-def _spyx(setup: str, weights: list[Weights]) -> tuple[Any, Forward]:
+def _spyx(setup: str, work: Workload, weights: list[Weights]) -> tuple[Any, Forward]:
     import spyx
     from flax import nnx
 
     rngs, modules = nnx.Rngs(0), []
-    for w in weights:
-        linear, shape = nnx.Linear(*w.inputs.shape, rngs=rngs), w.inputs.shape[1:]
+    for w, shape in zip(weights, work.shapes()[1:], strict=True):
+        if w.inputs.ndim == 2:
+            linear = nnx.Linear(*w.inputs.shape, rngs=rngs)
+        else:
+            linear = nnx.Conv(*w.inputs.shape[2:], (KERNEL, KERNEL), STRIDE, padding="VALID", rngs=rngs)
         linear.kernel[...] = jnp.asarray(w.inputs)
+        if w is weights[-1] and work.images:
+            linear = nnx.Sequential(lambda x: x.reshape(*x.shape[:-3], -1), linear)
         if w is weights[-1]:
             neurons = spyx.nn.LI(shape, READOUT_DECAY, rngs=rngs)
         elif w.recurrent is None:
@@ -42,11 +59,14 @@ def _spyx(setup: str, weights: list[Weights]) -> tuple[Any, Forward]:
     return parameters, forward
 
 
-def _jaxpike(setup: str, weights: list[Weights]) -> tuple[Any, Forward]:
+def _jaxpike(setup: str, work: Workload, weights: list[Weights]) -> tuple[Any, Forward]:
     import equinox as eqx
     import jaxpike as jp
 
     def dense(matrix: Any, decay: float) -> Any:
+        if matrix.ndim == 4:
+            layer = jp.Conv2d(*matrix.shape[2:], KERNEL, stride=STRIDE, padding="VALID", key=jax.random.key(0))
+            return eqx.tree_at(lambda layer: layer.weight, layer, jnp.asarray(matrix / (1 - decay)))
         layer = jp.Dense(*matrix.shape, key=jax.random.key(0))
         return eqx.tree_at(lambda layer: layer.weight, layer, jnp.asarray(matrix.T / (1 - decay)))
 
@@ -57,6 +77,8 @@ def _jaxpike(setup: str, weights: list[Weights]) -> tuple[Any, Forward]:
             edges = [("input", "lif"), ("lif", "back"), ("back", "lif")]
             neurons = jp.Graph({"lif": neurons, "back": dense(w.recurrent, DECAY)}, edges, "lif")
         modules += [dense(w.inputs, DECAY), neurons]
+    if work.images:
+        modules.append(jp.Flatten())
     modules += [dense(weights[-1].inputs, READOUT_DECAY), jp.LeakyIntegrator(READOUT_TAU)]
     parameters, rest = eqx.partition(modules, eqx.is_inexact_array)
 
@@ -70,10 +92,10 @@ def _jaxpike(setup: str, weights: list[Weights]) -> tuple[Any, Forward]:
 
 
 def build(name: str, setup: str, work: Workload, weights: list[Weights]) -> Contender:
-    parameters, forward = (_spyx if name == "spyx" else _jaxpike)(setup, weights)
+    parameters, forward = (_spyx if name == "spyx" else _jaxpike)(setup, work, channels_last(work, weights))
     adam = optax.adam(LEARNING_RATE)
     inputs, targets, onsets = work.data(work.batch)
-    batch = jnp.asarray(inputs, jnp.float32), jnp.asarray(targets), jnp.asarray(onsets)
+    batch = jnp.asarray(work.with_channels_last(inputs), jnp.float32), jnp.asarray(targets), jnp.asarray(onsets)
     state = [parameters, adam.init(parameters)]
 
     def loss(parameters: Any, inputs: jax.Array, targets: jax.Array, onsets: jax.Array) -> jax.Array:

@@ -1,26 +1,56 @@
 """snn_trainer as users meet it: whole epochs of ``fit`` on ``Trials``, batching and diagnostics included."""
 
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import brainpy as bp
 import numpy as np
 
 import snn_trainer as st
 
-from .workloads import DECAY, LEARNING_RATE, READOUT_DECAY, READOUT_TAU, TAU, Contender, Workload
+from .workloads import DECAY, KERNEL, LEARNING_RATE, READOUT_DECAY, READOUT_TAU, STRIDE, TAU, Contender, Workload
 
 
-def _trainer(work: Workload, backend: str, trials: int, remat: int | None = None) -> st.Trainer:
-    inputs, targets, onsets = work.data(trials)
+def _stack(work: Workload, backend: str) -> st.Stack:
     cell = st.LIF(tau=TAU, reset="subtract")
-    # Random weights cancel, and no gain would make half of all steps fire. A bias does.
-    bias = {"bias": np.full(work.sizes[1], 5.8)} if work.firing >= 0.5 else {}
-    pairs = zip(work.sizes[:-2], work.sizes[1:-1], strict=True)
-    layers = [st.Spiking(a, b, cell, recurrent=work.recurrent, **bias) for a, b in pairs]  # type: ignore[arg-type]
-    readout = st.Readout(*work.sizes[-2:], tau=READOUT_TAU)
-    net = st.Stack(*layers, readout, backend=backend, calibrate=work.firing)
+    layers: list[Any]
+    if work.images:
+        layers = [st.Conv(image, to[0], KERNEL, stride=STRIDE, cell=cell) for image, to in pairwise(work.images)]
+    else:
+        # Random weights cancel, and no gain would make half of all steps fire. A bias does.
+        options: dict[str, Any] = {"bias": np.full(work.sizes[1], 5.8)} if work.firing >= 0.5 else {}
+        layers = [st.Spiking(a, b, cell, recurrent=work.recurrent, **options) for a, b in pairwise(work.sizes[:-1])]
+    return st.Stack(*layers, st.Readout(*work.sizes[-2:], tau=READOUT_TAU), backend=backend, calibrate=work.firing)
+
+
+def _network(work: Workload, backend: str, feedback: bool) -> "st.Network":
+    """The same chain as a ``Network``. With ``feedback``, its two areas reach each other after 5 and 8 ms."""
+    areas = [f"area{i}" for i in range(len(work.sizes) - 2)]
+    cell = st.LIF(tau=TAU, reset="subtract")
+    populations = {name: st.Population(size, cell) for name, size in zip(areas, work.sizes[1:], strict=False)}
+    populations["out"] = st.Population(work.sizes[-1], st.Leaky(tau=READOUT_TAU))
+    delays = {("area0", "area1"): 5.0, ("area1", "area0"): 8.0} if feedback else {}
+    pairs = [*pairwise(["input", *populations]), *((name, name) for name in areas if work.recurrent), *delays]
+    projections = [st.Projection(*pair, delay=delays.get(pair, 0.0)) for pair in dict.fromkeys(pairs)]
+    return st.Network(work.sizes[0], populations, projections, outputs="out", backend=backend, calibrate=work.firing)
+
+
+def _trainer(work: Workload, backend: str, trials: int, setup: str = "fit") -> st.Trainer:
+    inputs, targets, onsets = work.data(trials)
+    net = _network(work, backend, setup == "feedback") if setup in ("Network", "feedback") else _stack(work, backend)
     data = st.Trials(inputs, targets, onsets=onsets, dt=1.0)
+    remat = 200 if setup == "remat" else None
     return st.Trainer(net, bp.optim.Adam(lr=LEARNING_RATE), data, batch_size=work.batch, remat=remat)
+
+
+def _streaming(work: Workload, trainer: st.Trainer) -> Contender:
+    """Each of one trial's steps counts as an update would."""
+    trained = _contender(trainer)
+    trained.train()
+    stream = trainer.stream()
+    steps = work.data(1)[0]
+    return trained._replace(train=lambda: len([stream(x) for x in steps]))
 
 
 def _contender(trainer: st.Trainer) -> Contender:
@@ -32,16 +62,18 @@ def _contender(trainer: st.Trainer) -> Contender:
 
 
 def build(backend: str, setup: str, work: Workload) -> Contender:
-    return _contender(_trainer(work, backend, work.batch * work.batches, remat=200 if setup == "remat" else None))
+    trainer = _trainer(work, backend, work.batch * work.batches, setup)
+    return _streaming(work, trainer) if setup == "stream" else _contender(trainer)
 
 
 def save_weights(work: Workload, file: Path) -> None:
     """Our calibrated weights, for the peers."""
-    layers, arrays = _trainer(work, "auto", work.batch).net.layers, {}
+    layers = _trainer(work, "auto", work.batch).net.layers
+    arrays = {}
     for i, layer in enumerate(layers):
         leak = 1 - (READOUT_DECAY if layer is layers[-1] else DECAY)
         arrays[f"W{i}"] = leak * np.asarray(layer.weights)
-        if layer.V is not None:
+        if work.recurrent and layer is not layers[-1]:
             arrays[f"V{i}"] = leak * np.asarray(layer.V.value)
     np.savez(file, **arrays)  # type: ignore[arg-type]
 

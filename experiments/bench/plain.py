@@ -7,23 +7,39 @@ import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 
-from .workloads import DECAY, LEARNING_RATE, READOUT_DECAY, READOUT_TAU, TAU, Contender, Weights, Workload
+from .workloads import (
+    DECAY,
+    KERNEL,
+    LEARNING_RATE,
+    READOUT_DECAY,
+    READOUT_TAU,
+    STRIDE,
+    TAU,
+    Contender,
+    Weights,
+    Workload,
+    channels_last,
+)
 
 
 class Network(bp.DynamicalSystem):
-    def __init__(self, weights: list[Weights]) -> None:
+    def __init__(self, work: Workload, weights: list[Weights]) -> None:
         super().__init__()
 
         def dense(matrix: Any, scale: float, **options: Any) -> bp.dnn.Dense:
             return bp.dnn.Dense(*matrix.shape, W_initializer=jnp.asarray(matrix * scale), **options)
 
+        def convolution(kernel: Any, scale: float) -> bp.dnn.Conv2d:
+            scaled = jnp.asarray(kernel * scale)
+            return bp.dnn.Conv2d(*kernel.shape[2:], KERNEL, stride=STRIDE, padding="VALID", w_initializer=scaled)
+
         *hidden, last = weights
-        self.inputs = bm.NodeList([dense(w.inputs, 1 / (1 - DECAY)) for w in hidden])
+        self.inputs = bm.NodeList([(convolution if work.images else dense)(w.inputs, 1 / (1 - DECAY)) for w in hidden])
         self.recurrent = bm.NodeList(
             [dense(w.recurrent, 1 / (1 - DECAY), b_initializer=None) for w in hidden if w.recurrent is not None]
         )
         options = {"V_rest": 0.0, "V_reset": 0.0, "V_th": 1.0, "tau": TAU}
-        self.neurons = bm.NodeList([bp.dyn.Lif(w.inputs.shape[1], **options) for w in hidden])
+        self.neurons = bm.NodeList([bp.dyn.Lif(shape, keep_size=True, **options) for shape in work.shapes()[1:-1]])
         self.out = dense(last.inputs, 1 / READOUT_DECAY)
         self.readout = bp.dyn.Leaky(last.inputs.shape[1], tau=READOUT_TAU)
 
@@ -31,7 +47,7 @@ class Network(bp.DynamicalSystem):
         for i, neurons in enumerate(self.neurons):
             current = self.inputs[i](x)
             x = neurons(current + self.recurrent[i](neurons.spike.value) if self.recurrent else current)
-        return self.readout(self.out(x))
+        return self.readout(self.out(x.reshape(len(x), -1)))
 
 
 class Plain:
@@ -56,10 +72,10 @@ class Plain:
 def build(_: str, setup: str, work: Workload, weights: list[Weights]) -> Contender:
     bm.set_dt(1.0)
     with bm.training_environment():
-        net = Network(weights)
+        net = Network(work, channels_last(work, weights))
     plain = Plain(net, unroll=8 if setup == "unrolled" else 1)
     inputs, targets, onsets = work.data(work.batch)
-    batch = jnp.asarray(inputs, jnp.float32), jnp.asarray(targets), jnp.asarray(onsets)
+    batch = jnp.asarray(work.with_channels_last(inputs), jnp.float32), jnp.asarray(targets), jnp.asarray(onsets)
 
     def train() -> int:
         jax.block_until_ready([plain.step(*batch), net.out.W.value])

@@ -8,6 +8,10 @@ from matplotlib.figure import Figure
 Row = dict[str, Any]
 
 
+def _rounded(ms: float) -> str:
+    return f"{ms:.3g}" if ms < 100 else f"{ms:.0f}"
+
+
 def table(rows: list[Row]) -> str:
     lines = [
         "| Workload | Contender | Set-up | ms a step (range) | × native | Firing | First call, s | Peak MB | Step MB |",
@@ -19,8 +23,8 @@ def table(rows: list[Row]) -> str:
             row["workload"],
             f"{row['name']} {row['version']}" if row["name"] not in ("native", "loop") else f"`{row['name']}`",
             row["setup"],
-            f"{row['ms']:.1f} ({min(row['turns']):.0f}-{max(row['turns']):.0f})",
-            f"{row['ms'] / native['ms']:.1f}" if native else "",
+            "{} ({}-{})".format(*map(_rounded, (row["ms"], min(row["turns"]), max(row["turns"])))),
+            f"{row['ms'] / native['ms']:.2f}" if native else "",
             ", ".join(f"{100 * share:.1f}" for share in row["firing"]) + " %",
             f"{row['first_call_s']:.1f}",
             f"{row['peak_mb']:.0f}",
@@ -38,9 +42,9 @@ def plot(rows: list[Row], path: Path) -> None:
     figure = Figure(figsize=(7, 0.22 * sum(heights) + 0.6 * len(groups) + 0.4), layout="constrained")
     axes = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
     for ax, (name, group) in zip(axes, groups.items(), strict=True):
-        labels = [row["name"] + ", remat" * (row["setup"] == "remat" and name == "long-20000") for row in group]
+        labels = [f"{row['name']}, {row['setup']}" for row in group]
         colours = [{"native": "#0072B2", "loop": "#56B4E9"}.get(row["name"], "#999999") for row in group]
-        ax.bar_label(ax.barh(labels, [row["ms"] for row in group], color=colours), fmt="%.0f", padding=3)
+        ax.bar_label(ax.barh(labels, [row["ms"] for row in group], color=colours), fmt=_rounded, padding=3)
         ax.set_title(name, loc="left", fontsize=10)
         ax.invert_yaxis()
         ax.margins(x=0.1)

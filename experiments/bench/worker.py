@@ -15,13 +15,16 @@ _TURN_SECONDS = 0.6
 
 
 def build(name: str, setup: str, workload: str, *paths: str) -> Contender:
-    if name not in ("native", "loop"):
+    if workload.startswith("own-"):
+        return import_module("bench.own_networks").build(name, workload.removeprefix("own-"))
+    if name not in ("native", "loop", "earlier"):
         module = import_module(f"bench.{MODULES.get(name, 'torch_peers')}")
         return module.build(name, setup, WORKLOADS[workload], load_weights(paths[0]))
     ours = import_module("bench.ours")
-    return (
-        ours.build_fsdd(name, *map(Path, paths)) if workload == "fsdd" else ours.build(name, setup, WORKLOADS[workload])
-    )
+    backend = "loop" if name == "loop" else "native"
+    if workload == "fsdd":
+        return ours.build_fsdd(backend, *map(Path, paths))
+    return ours.build(backend, setup, WORKLOADS[workload])
 
 
 def megabytes(field: str) -> float:

@@ -9,6 +9,8 @@ import numpy as np
 TAU, READOUT_TAU, LEARNING_RATE = 10.0, 5.0, 1e-5  # At dt = 1 ms. The small rate keeps the firing steady.
 DECAY, READOUT_DECAY = float(np.exp(-1 / TAU)), float(np.exp(-1 / READOUT_TAU))
 
+KERNEL, STRIDE = 5, 2  # Of convolutions, which have no padding.
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -19,6 +21,7 @@ class Workload:
     density: float
     firing: float = 0.025
     batches: int = 8  # In our epoch.
+    images: tuple[tuple[int, int, int], ...] = ()  # Where the spiking layers are convolutions: the shapes of `sizes`.
 
     def data(self, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Bernoulli spikes (T, N, F), targets (N, K), and onsets in the middle half of the trial."""
@@ -29,12 +32,33 @@ class Workload:
         targets = rng.random((trials, self.sizes[-1]), np.float32) / 10
         return inputs, targets, rng.integers(self.steps // 4, 3 * self.steps // 4, trials)
 
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of the inputs and of each layer, with the channels last."""
+        shapes: list[tuple[int, ...]] = [(height, width, channels) for channels, height, width in self.images]
+        return shapes + [(size,) for size in self.sizes[len(shapes) :]]
+
+    def with_channels_last(self, inputs: np.ndarray) -> np.ndarray:
+        return np.moveaxis(inputs.reshape(*inputs.shape[:2], *self.images[0]), 2, -1) if self.images else inputs
+
 
 _LONG = Workload(1000, 64, (40, 128, 2), recurrent=True, density=0.03)
 _SPEECH = Workload(250, 128, (700, 256, 20), recurrent=True, density=0.04)
 _FF = Workload(256, 256, (128, 128, 128, 20), recurrent=False, density=0.1)
-AGAINST_PEERS = {"speech": _SPEECH, "ff": _FF, "long": _LONG}
+_IMAGES = ((2, 34, 34), (16, 15, 15), (32, 6, 6))
+AGAINST_PEERS = {
+    "speech": _SPEECH,
+    "ff": _FF,
+    "long": _LONG,
+    "nmnist": Workload(15, 32, (2312, 3600, 1152, 10), recurrent=False, density=0.12, firing=0.05, images=_IMAGES),
+    "speech-nearby": replace(_SPEECH, steps=210, batch=100, sizes=(600, 300, 35)),
+    "ff-nearby": replace(_FF, steps=300, batch=200, sizes=(100, 150, 110, 10)),
+    "long-nearby": replace(_LONG, steps=1200, batch=50, sizes=(50, 150, 3)),
+}
+OWN_NETWORKS: tuple[str, ...] = ()
 WORKLOADS = AGAINST_PEERS | {
+    "two-areas": Workload(400, 64, (40, 128, 128, 2), recurrent=True, density=0.03),
+    "tiny": Workload(20, 8, (5, 16, 2), recurrent=True, density=0.1, batches=200),
+    "stream": Workload(200, 8, (40, 256, 2), recurrent=True, density=0.03, batches=1),
     "speech-dense": replace(_SPEECH, density=0.5, firing=0.5, batches=4),
     "ff-dense": replace(_FF, density=0.5, firing=0.5, batches=4),
     "long-dense": replace(_LONG, density=0.5, firing=0.5, batches=4),
@@ -45,10 +69,22 @@ WORKLOADS = AGAINST_PEERS | {
 
 
 class Weights(NamedTuple):
-    """One layer's (from, to) matrices, for ``v = decay * v + x @ inputs + spikes @ recurrent`` and a threshold of 1."""
+    """One layer's (from, to) matrices, for ``v = decay * v + x @ inputs + spikes @ recurrent`` and a threshold of 1.
+
+    A convolution's ``inputs`` are (to, from, height, width), and the readout takes an image as (channel, y, x).
+    """
 
     inputs: np.ndarray
     recurrent: np.ndarray | None
+
+
+def channels_last(work: Workload, weights: list[Weights]) -> list[Weights]:
+    """For libraries whose images are (y, x, channel), and whose kernels (height, width, from, to)."""
+    if not work.images:
+        return weights
+    *hidden, last = (layer.inputs for layer in weights)
+    readout = last.reshape(*work.images[-1], -1).transpose(1, 2, 0, 3).reshape(last.shape)
+    return [Weights(matrix, None) for matrix in (*(kernel.transpose(2, 3, 1, 0) for kernel in hidden), readout)]
 
 
 class Contender(NamedTuple):
