@@ -42,10 +42,11 @@ def test_runs_and_streams_equal_a_numpy_simulation(name):
     np.testing.assert_array_equal(trace.signals["z1"], expected["z1"])
     np.testing.assert_array_equal(trace.counts["z2"], expected["z2"].sum(0))
     np.testing.assert_allclose(trace.outputs, np.concatenate([expected["y"], expected["v2"]], -1), atol=1e-4)
-    stream = Stream(circuit)
-    stream(inputs[0, :3])
-    stream.reset()
-    np.testing.assert_allclose([stream(x[:1]) for x in inputs], trace.outputs[:, :1], atol=1e-4)
+    stream = Stream(circuit, backend=name)
+    for trials in (1, 11, 11):
+        streamed = np.where(span.alive()[:, :trials], [stream(x[:trials]) for x in inputs], 0)
+        np.testing.assert_allclose(streamed, trace.outputs[:, :trials], atol=1e-4)
+        stream.reset()
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ The runtime, templates/cpu.cpp, is compiled once and serves every circuit. Each 
 import ctypes
 import hashlib
 import os
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from ..batch import SpikeList
@@ -77,6 +79,51 @@ def run(circuit: Circuit, inputs: Any, state: State, span: Span) -> Trace:
     )
     state, counts = places.unpack_state(last_state)
     return Trace.of(circuit, dict(zip(places.kept, kept, strict=True)), counts, state)
+
+
+class Stepper:
+    """Advances ``trials`` from ``state`` by one step a call, without JAX."""
+
+    def __init__(self, circuit: Circuit, state: State, trials: int) -> None:
+        matrices = layout.matrices(circuit)
+        flat = [matrix for own in matrices for matrix in own]
+        places = Layout(circuit, matrices, 1, trials)
+        numbers = places.numbers(load(circuit), 1, [False] * len(flat))
+        # The kernels hold on to these arrays.
+        self._parameters = np.asarray(jax.jit(layout.pack)(flat))
+        self._first = np.asarray(jax.jit(places.pack_state)(state))
+        self._state = self._first.copy()
+        self._inputs = np.empty((trials, circuit.channels), np.float32)
+        self._kept = {name: np.empty((trials, places.widths[name]), np.float32) for name in places.kept}
+        self._outputs = [self._kept[name] for name in circuit.outputs]
+
+        library, _ = _runtime()
+        library.open_stepper.restype = ctypes.c_void_p
+        kept = np.array([array.ctypes.data for array in self._kept.values()], np.uintp)
+        address = library.open_stepper(
+            numbers.ctypes,
+            self._parameters.ctypes,
+            trials,
+            self._state.ctypes,
+            places.state_size,
+            self._inputs.ctypes,
+            kept.ctypes,
+        )
+        if not address:
+            raise MemoryError(f"There is no room to stream {trials} trials.")
+        self._advance = partial(library.advance_stepper, ctypes.c_void_p(address))
+        weakref.finalize(self, library.close_stepper, ctypes.c_void_p(address))
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._state[:] = self._first
+        self._time = 0
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        self._inputs[:] = x
+        self._advance(self._time)
+        self._time += 1
+        return np.concatenate(self._outputs, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,7 +119,7 @@ class NetworkDriver(Driver):
         return self.net.circuit(mode)
 
     def stream(self, mode: Mode | None = None) -> Stream:
-        return Stream(self.net.circuit(mode))
+        return Stream(self.net.circuit(mode), backend=self.net.backend)
 
     def describe(self) -> dict[str, Any]:
         return description.describe(self.net)

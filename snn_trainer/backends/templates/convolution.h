@@ -69,16 +69,18 @@ class Convolution : public Term {
   struct Line {
     int place, source, target, count;
   };
-  // Where a source pixel's event goes: offsets into the weights, for its first channel, and into the target image.
-  struct Tap {
-    int weights, target;
+  // Where events go: offsets into the weights and into the target image.
+  struct Taps {
+    static constexpr int BATCH = 256;
+    int32_t weights[BATCH + LANES], targets[BATCH + LANES];
+    float values[BATCH + LANES];
   };
   const Image from_, to_;
   int places_, step_;
   std::vector<Line> lines_;
-  std::vector<Tap> taps_;
-  std::vector<int> first_taps_;        // For each source pixel.
-  std::vector<Transposed> transposed_;  // For each place.
+  std::vector<int32_t> tap_weights_, tap_targets_;  // For the source's first channel.
+  std::vector<int> first_taps_;                     // For each source pixel.
+  std::vector<Transposed> transposed_;              // For each place.
 
   void list_taps() {
     first_taps_.assign(from_.pixels() + 2, 0);
@@ -86,30 +88,45 @@ class Convolution : public Term {
     for (const Line& line : lines_)
       for (int i = 0; i < line.count; ++i) ++next[line.source + i * step_ + 1];
     for (int pixel = 0; pixel < from_.pixels(); ++pixel) next[pixel + 1] += next[pixel];
-    taps_.resize(next[from_.pixels()]);
+    tap_weights_.resize(next[from_.pixels()] + LANES);
+    tap_targets_.resize(tap_weights_.size());
     for (const Line& line : lines_)
-      for (int i = 0; i < line.count; ++i)
-        taps_[next[line.source + i * step_]++] = {int(line.place * from_.channels * weights.stride),
-                                                  int((line.target + i) * to_.pixel_size())};
+      for (int i = 0; i < line.count; ++i) {
+        const int tap = next[line.source + i * step_]++;
+        tap_weights_[tap] = int(line.place * from_.channels * weights.stride);
+        tap_targets_[tap] = int((line.target + i) * to_.pixel_size());
+      }
   }
 
-  // Calls body(vectors, offset into the weights, offset into the target image, value), and returns how often.
+  // Calls body(vectors, offset into the weights, offset into the target image, value), and returns the cost.
+  // The taps are listed first, a register at a time: a loop over each event's own would end unforeseeably.
   template <class Body>
   ST_INLINE int64_t for_taps(const Frame& frame, int row, Body body) const {
+    Taps taps;
     int64_t count = 0;
-    const uint32_t pixels = from_.pixels();
-    const ptrdiff_t stride = weights.stride;
-    const Tap* taps = taps_.data();
-    const int* first_taps = first_taps_.data();
-    for_strips(to_.channels, [&](auto vectors, int column) {
-      frame.for_each(row, [&](uint32_t index, float value) {
-        const ptrdiff_t channel = index / pixels * stride + column;
-        const Tap *tap = taps + first_taps[index % pixels], *end = taps + first_taps[index % pixels + 1];
-        count += (end - tap) * vectors();
-        for (; tap != end; ++tap) body(vectors, channel + tap->weights, column + tap->target, value);
+    auto flush = [&](int size) __attribute__((noinline)) {
+      for_strips(to_.channels, [&](auto vectors, int column) {
+        for (int i = 0; i < size; ++i) body(vectors, taps.weights[i] + column, taps.targets[i] + column, taps.values[i]);
       });
+      count += size;
+    };
+    const uint32_t pixels = from_.pixels();
+    const uint64_t reciprocal = (uint64_t(1) << 63) / pixels + 1;  // Divides any 32-bit number exactly.
+    const int32_t stride = int32_t(weights.stride), *tap_weights = tap_weights_.data(), *targets = tap_targets_.data();
+    const int* first_taps = first_taps_.data();
+    int size = 0;
+    frame.for_each(row, [&](uint32_t index, float value) {
+      const int32_t channel = int32_t(__uint128_t(reciprocal) * index >> 63), pixel = index - channel * pixels;
+      for (int tap = first_taps[pixel], end = first_taps[pixel + 1]; tap < end; tap += LANES) {
+        store(taps.weights + size, load(tap_weights + tap) + channel * stride);
+        store(taps.targets + size, load(targets + tap));
+        store(taps.values + size, splat(value));
+        size += std::min(LANES, end - tap);
+        if (size > Taps::BATCH) flush(std::exchange(size, 0));
+      }
     });
-    return count;
+    flush(size);
+    return count * vectors_in(to_.channels);
   }
 
   static bool is_silent(const Frame& frame, int row) {

@@ -1,6 +1,8 @@
-// The two entry points of the native CPU back end. layout.py describes their arguments.
+// The entry points of the native CPU back end: two for XLA, and those that cpu.py calls itself.
+// layout.py describes their arguments.
 #include <xla/ffi/api/ffi.h>
 #include "passes.h"
+#include "stepper.h"
 
 namespace {
 
@@ -175,3 +177,17 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(backward, guarded<run_backward>,
 extern "C" void add_kernel(int64_t hash, void (*forward)(const void*), void (*backward)(const void*)) {
   Kernels::add(hash, {forward, backward});
 }
+
+// Null if there is not enough memory.
+extern "C" void* open_stepper(const int32_t* layout, const float* parameters, int trials, float* state, int state_size,
+                              const float* inputs, float* const* kept) {
+  try {
+    return new Stepper(Numbers(layout), parameters, trials, {state, state_size}, inputs, kept);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+extern "C" void advance_stepper(void* stepper, int time) { static_cast<Stepper*>(stepper)->advance(time); }
+
+extern "C" void close_stepper(void* stepper) { delete static_cast<Stepper*>(stepper); }

@@ -44,6 +44,9 @@ ST_INLINE Mask negate(Mask where) { return ~where; }
 typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
 ST_INLINE void store(float* to, Real x) { *reinterpret_cast<Unaligned*>(to) = x; }
 ST_INLINE Real load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
+typedef int32_t UnalignedIntegers __attribute__((vector_size(4 * LANES), aligned(4)));
+ST_INLINE void store(int32_t* to, Mask x) { *reinterpret_cast<UnalignedIntegers*>(to) = x; }
+ST_INLINE Mask load(const int32_t* from) { return *reinterpret_cast<const UnalignedIntegers*>(from); }
 
 ST_INLINE Real multiply_add(Real a, Real b, Real c) {
 #if defined(__AVX512F__)
