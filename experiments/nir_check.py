@@ -56,6 +56,13 @@ def train_and_compare(args: argparse.Namespace) -> None:
 
     import snn_trainer as st
 
+    class RateClassifier(st.Classifier):
+        """The right output is to fire on half of the steps, and the others seldom, so that none falls silent."""
+
+        def loss(self, outputs: Any, batch: Any) -> Any:
+            rates = 0.05 + 0.45 * (batch.targets[:, None] == np.arange(CLASSES))
+            return st.losses.squared_error(outputs, rates, self.window.mask(batch), pool="mean")
+
     rng = np.random.default_rng(args.seed)
     train = st.Trials(*moving_bars(1024, rng), dt=DT)
     inputs, labels = moving_bars(500, rng)
@@ -63,13 +70,16 @@ def train_and_compare(args: argparse.Namespace) -> None:
     np.save(args.out / "inputs.npy", inputs)
     ours = {}
     for name, layers in networks().items():
+        if not name.startswith(args.only):
+            continue
         net = st.Stack(*layers, dt=DT, seed=args.seed, calibrate=0.1)
-        pool = "count" if layers[-1].spiking else "mean"
-        trainer = st.Classifier(net, bp.optim.Adam(lr=3e-3), train, pool=pool, batch_size=32, seed=args.seed)
+        classifier = RateClassifier if layers[-1].spiking else st.Classifier
+        trainer = classifier(net, bp.optim.Adam(lr=3e-3), train, pool="mean", batch_size=32, seed=args.seed)
         trainer.fit(args.epochs)
         st.to_nir(net, args.out / f"{name}.nir", target=name.partition("-")[0])
         ours[name] = trainer.predict(st.Trials(inputs, labels, dt=DT))
-        np.save(args.out / f"{name}-ours.npy", ours[name])
+        if np.mean(ours[name].sum(0).argmax(1) == labels) < 2 / CLASSES:
+            sys.exit(f"{name} has not learned the task, so that agreement would say little. Try more --epochs.")
 
     subprocess.run([args.torch_python, __file__, "--out", args.out, "--replay", *ours], check=True)
     print("| Network | Test accuracy | Same class in the tool | Same outputs at every step |\n|---|--:|--:|--:|")
@@ -120,6 +130,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/nir_check"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--only", default="", metavar="NAME", help="the networks whose names start so, such as norse")
     parser.add_argument("--torch-python", "--norse-python", default=sys.executable)
     parser.add_argument("--replay", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
