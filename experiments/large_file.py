@@ -21,13 +21,18 @@ import numpy as np
 
 import snn_trainer as st
 
-STEPS, CHANNELS, SPIKES, CLASSES, DT = 250, 700, 8000, 20, 4.0
+STEPS = 250
+CHANNELS = 700
+SPIKES = 8000
+CLASSES = 20
+DT = 4.0
 PART = 250
 
 
 def parts(trials: int, seed: int) -> Iterator[st.Trials]:
     """Random spikes, a tenth of which fall in a band of channels that gives the class away."""
-    rng, band = np.random.default_rng(seed), CHANNELS // CLASSES
+    rng = np.random.default_rng(seed)
+    band = CHANNELS // CLASSES
     for first in range(0, trials, PART):
         labels = rng.integers(CLASSES, size=min(PART, trials - first))
         counts = np.zeros((len(labels), STEPS, CHANNELS), np.uint8)
@@ -49,7 +54,8 @@ def evict(path: Path) -> None:
 def sampling_waits() -> Iterator[list[bool]]:
     """Note every 10 ms whether this thread is making a batch or waiting for the thread that does."""
     samples: list[bool] = []
-    watched, done = threading.get_ident(), threading.Event()
+    watched = threading.get_ident()
+    done = threading.Event()
 
     def sample() -> None:
         while not done.wait(0.01):
@@ -82,7 +88,8 @@ def main(args: argparse.Namespace) -> None:
         began = time.perf_counter()
         with sampling_waits() as waits:
             trainer.fit(args.epochs)
-        seconds, file_bytes = time.perf_counter() - began, path.stat().st_size
+        seconds = time.perf_counter() - began
+        file_bytes = path.stat().st_size
 
     test = next(parts(PART, args.seed + 1))
     metrics = {

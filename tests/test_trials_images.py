@@ -52,6 +52,7 @@ def test_every_form_of_events_gives_the_same_trials():
     late["t"] += 1_700_000_000_000_000
     forms = [
         (plain(events), {}),
+        (tuple(plain(events).T), {}),
         ({name: events[name] for name in "ptyx"}, {}),
         (plain(events, 1e-6), {"time_unit": "s"}),
         (late, {"from_first_event": True}),

@@ -84,7 +84,10 @@ def from_events(
     if is_recording(recordings) and not isinstance(recordings, list | tuple):
         raise InputError("from_events takes a list of recordings, one a trial. For one recording pass [events].")
 
-    positions, lengths, found, spans = [], [], [], []
+    positions = []
+    lengths = []
+    found = []  # A data set's labels.
+    spans = []
     for trial, item in enumerate(items_of(recordings)):
         if isinstance(item, tuple | list) and len(item) == 2 and is_recording(item[0]):
             item, label = item
@@ -152,6 +155,8 @@ def _columns(item: Any, trial: int, sensor: Sensor) -> dict[str, np.ndarray]:
     names = _names(item)
     if not names:
         table = as_numbers(f"Recording {trial}", item)
+        if table.ndim == 2 and len(table) == len(_FIELDS) != table.shape[1]:
+            table = table.T  # Four arrays: x, y, t and p.
         if table.size and (table.ndim != 2 or table.shape[1] != len(_FIELDS)):
             raise InputError(
                 f"Recording {trial} must have the fields x, y, t and p, or be (events, 4) in that order; its shape is "

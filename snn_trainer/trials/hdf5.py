@@ -71,7 +71,7 @@ def _create_values(file: Any, store: Store, rows: np.ndarray, as_events: bool) -
     name, each, dtype = ("positions", (), np.int32) if as_events else ("frames", (store.channels,), store.frame_dtype)
     size = int(store.lengths[rows].sum())
     if as_events:
-        size = len(rows) * store.most_spikes
+        size = len(rows) * (store.sparse or store).most_spikes
     # A small set gets one small chunk, and so a small file.
     chunk = min(max(1, _CHUNK_BYTES // np.empty(each, dtype).nbytes), max(size, 256))
     return file.create_dataset(name, (0, *each), dtype, maxshape=(None, *each), chunks=(chunk, *each))
