@@ -59,12 +59,12 @@ def test_the_folder_holds_what_it_should(unbroken):
 
 @pytest.mark.parametrize(("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
 def test_a_signal_finishes_the_step_saves_and_resumes_exactly(number, raised, unbroken, tmp_path, monkeypatch, capsys):
-    def interrupted(compiled, *args, call=Compiled.call, **options):
+    def interrupted(compiled, *args, call=Compiled.start, **options):
         if options["label"] == "update 10":
             signal.raise_signal(number)
         return call(compiled, *args, **options)
 
-    monkeypatch.setattr(Compiled, "call", interrupted)
+    monkeypatch.setattr(Compiled, "start", interrupted)
     with pytest.raises(raised):
         fit(make(), EPOCHS, tmp_path)
     assert "resume=True" in capsys.readouterr().err

@@ -30,7 +30,7 @@ from .weights import Weights
 Source = Trials | Callable[..., Iterable[Any]]
 DEFAULT_BATCH = 32
 _LENGTH_GROUPS = 4
-_WORTH_A_THREAD = 1e-3  # Seconds to make a batch. Handing one over takes a tenth of that.
+_WORTH_A_THREAD = 2e-3  # Seconds to make a batch. Handing one over takes a tenth of that.
 _MOST_THREADS = 8
 
 
@@ -127,6 +127,7 @@ class Batches:
         options = self._options
         size = options.micro_batch or options.batch_size or DEFAULT_BATCH
         size = min(size, max(len(trials), len(options.data) if isinstance(options.data, Trials) else size))
+        size = min(size, len(trials)) if trials.continuous else size  # Fillers as long as a recording are dear.
         steps, _ = self._evaluation_shapes.fit(max(int(trials.lengths.max()), self._least_steps), 0)
         indices = np.arange(len(trials)) if indices is None else indices
         groups = [indices[start : start + size] for start in range(0, len(indices), size)]
@@ -151,7 +152,7 @@ class Batches:
         """Each batch's trials and steps. Every epoch has the same shapes, so only the first compiles."""
         size = self._batch_size(trials)
         lengths = trials.lengths
-        longest = max(int(lengths.max()), self._least_steps)
+        longest = max(int(lengths.max()), min(self._least_steps, trials.steps))
         room = partial(max_steps, self._options.augment)
         order = rng.permutation(len(trials))
         by_length = self._options.by_length
@@ -220,9 +221,9 @@ def from_arrays(inputs: Any, targets: Any, onsets: Any = None) -> Trials:
 def _ahead(jobs: Iterator[Callable[[], Batch]]) -> Iterator[Batch]:
     """Each job's batch. Once one has proved slow, the rest are made on other threads while earlier ones are in use."""
     for job in jobs:
-        start = time.perf_counter()
+        start = time.thread_time()
         batch = job()
-        is_slow = time.perf_counter() - start > _WORTH_A_THREAD
+        is_slow = time.thread_time() - start > _WORTH_A_THREAD
         yield batch
         if is_slow:
             break

@@ -3,11 +3,15 @@
 import gc
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import brainpy.math as bm
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from ..errors import InputError
 from ..networks import Driver
@@ -16,105 +20,118 @@ from ..parallel import Placement
 from . import eager, watch
 from .update import Updater
 
-Watched = dict[str, float]
+# Updates share a call where each is so small that the call would take longer.
+_SHARED = 16
+_SMALL_BYTES = 2**17  # Of a batch.
+_SMALL_WORK = 2e7  # Steps times trials times weights.
+
+
+class Started(NamedTuple):
+    """A step that is under way."""
+
+    result: Callable[[], Any]  # Gives None if the step could not be run.
+    watched: dict[str, float]
+    sharing: int = 1  # How many such steps one call may hold.
 
 
 class _Program(NamedTuple):
     """One step, traced for one shape of batch."""
 
-    states: list[Any]  # Every variable that it touches, in the order in which it takes their values.
-    kept: list[tuple[int, Any]]  # Those whose new values outlast an update, each with its place;
-    foreign: list[tuple[int, Any]]  # and those that outlast an evaluation too, being neither the network's nor opt's.
+    run: Callable[..., tuple[list[Any], Any]]  # From the values of ``kept`` and ``read``, and the step's arrays.
+    kept: list[Any]  # The variables that get new values,
+    read: list[Any]  # and the others that it needs.
     calls_host: bool
+    sharing: int
+
+
+@dataclass
+class _Call:
+    steps: list[list[Any]] = field(default_factory=list)  # Each one's arrays.
+    result: Any = None
 
 
 class Compiled:
     """BrainPy's wrapper finds, checks and assigns each variable on every call, which takes longer than a small update.
 
-    So the wrapper only traces here. Its inner function is called with the values, and while ``holding`` the new ones
-    go straight into the next call.
+    So the wrapper only traces here. The trace is called with the bare values, and while ``holding`` the new ones go
+    straight into the next call.
+
+    Args:
+        tracing: is given a function that traces a step, and calls it.
     """
 
-    def __init__(self, trainer: Any, driver: Driver, updater: Updater, placement: Placement) -> None:
+    def __init__(
+        self,
+        trainer: object,
+        driver: Driver,
+        updater: Updater,
+        placement: Placement,
+        tracing: Callable[[Callable[[], Any]], None],
+    ) -> None:
         self._trainer = trainer
         self._driver = driver
         self._updater = updater
         self._placement = placement
+        self._tracing = tracing
         self._programs: dict[Hashable, _Program] = {}
-        self._held: dict[int, tuple[Any, Any]] = {}  # By a variable's id: it, and the value that it is due.
         self._holds = False
+        self._held: _Program | None = None  # The latest program,
+        self._kept: list[Any] = []  # and the values of its variables.
+        self._read: list[Any] | None = None
+        self._next = _Call()
         # cls_jit keeps its first argument for as long as its cache lives, so it gets only a weak reference.
-        self._self = weakref.ref(self)
         self._jitted = bm.cls_jit(lambda own, method, *args: own().trace(method, *args), static_argnums=(0,))
         weakref.finalize(self, self._jitted.clear_cache)
 
     def trace(self, method: Callable[..., Any], *args: Any) -> Any:
-        placement = self._placement
         result = method(self._trainer, *args)
-        for variable in self._lasting() if placement.mesh else ():
-            variable.value = placement.everywhere(variable.value)
-        return placement.everywhere(result)
+        for variable in self._lasting() if self._placement.mesh else ():
+            variable.value = self._placement.everywhere(variable.value)
+        return self._placement.everywhere(result)
 
-    def has(self, step: Any, *args: Any) -> bool:
-        return _signature(step, args) in self._programs
-
-    def prepare(self, step: Any, *args: Any) -> None:
-        """Trace a method of the Trainer."""
-        self.release()
-        self._replicate()
-        traced = self._jitted.stateful_fun
-        touched = traced.get_state_trace(self._self, step.__func__, *args, compile_if_miss=True)
-        passing = set(map(id, self._passing()))
-        lasting = set(map(id, self._lasting()))
-        written = zip(enumerate(touched.states), touched.been_writen, strict=True)
-        kept = [(place, state) for (place, state), is_written in written if is_written and id(state) not in passing]
-        self._programs[_signature(step, args)] = _Program(
-            states=list(touched.states),
-            kept=kept,
-            foreign=[(place, state) for place, state in kept if id(state) not in lasting],
-            calls_host=bool(traced.get_jaxpr(self._self, step.__func__, *args).effects),
-        )
-
-    def call(self, step: Any, *args: Any, label: str, keep: bool) -> tuple[Any, Watched]:
-        """Start a prepared step. Unless ``keep``, the network and the optimiser are left as they were."""
-        program = self._programs[_signature(step, args)]
-        held = self._held
-        if not held:
-            self._replicate()
-        values = [held[id(state)][1] if id(state) in held else state.value for state in program.states]
-        watched: Watched = {}
-        if program.calls_host:
-            with watch.showing(label, watched):
-                written, result = self._run(values, step, args)
-        else:
-            written, result = self._run(values, step, args)
-        held.update(
-            {id(state): (state, written[place]) for place, state in (program.kept if keep else program.foreign)}
-        )
-        if not self._holds:
+    def start(self, step: Any, *args: Any, label: str, keep: bool) -> Started:
+        """Run a method of the Trainer on a batch. Unless ``keep``, the network and the optimiser stay as they were."""
+        arrays, structure = jax.tree.flatten(args)
+        signature = (step.__func__, structure, *[(array.shape, array.dtype) for array in arrays])
+        program = self._programs.get(signature)
+        if program is None or program is not self._held:
             self.release()
-        return result, watched
+            self._replicate()
+            if program is None:
+                program = self._programs[signature] = self._prepare(step.__func__, args, keep)
+            self._held = program
+            self._kept = [variable.value for variable in program.kept]
+        call = self._next
+        call.steps.append(arrays)
+        watched: dict[str, float] = {}
+        if len(call.steps) == program.sharing:
+            with watch.showing(label, watched) if program.calls_host else nullcontext():
+                self._send()
+        if not (self._holds and keep):
+            self.release()
+        place = len(call.steps) - 1 if program.sharing > 1 else None
+        return Started(partial(self._result, call, place), watched, program.sharing)
 
-    def uncompiled(self, step: Any, *args: Any, label: str, keep: bool) -> tuple[Any, Watched]:
+    def start_uncompiled(self, step: Any, *args: Any, label: str, keep: bool) -> Started:
         """The same, line by line and with plain numbers."""
         self.release()
         self._replicate()
-        passing = [(variable, variable.value) for variable in self._passing()]
         has_own_step = isinstance(self._driver, SteppedDriver)  # It may hold prints too, and a loop would trace it.
+        passing = [(variable, variable.value) for variable in self._passing()]
         undone = passing + [(variable, variable.value) for variable in self._lasting()]
-        watched: Watched = {}
+        watched: dict[str, float] = {}
         try:
             with watch.showing(label, watched), eager.showing_numbers(), jax.disable_jit(has_own_step):
-                result = step(*jax.tree.map(jax.numpy.asarray, args))
+                result = step(*jax.tree.map(jnp.asarray, args))
             undone = passing if keep else undone
         finally:
             for variable, value in undone:
                 variable.restore_value(value)
-        return result, watched
+        return Started(lambda: result, watched)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """Within this, the variables are out of date until ``release``."""
+        """Within this, the variables that an update changes are out of date until ``release``."""
         before = self._holds
         self._holds = True
         try:
@@ -123,22 +140,78 @@ class Compiled:
             self._holds = before
             self.release()
 
-    def release(self) -> None:
-        """Give the variables their new values."""
-        for variable, value in self._held.values():
+    def release(self, variables: list[Any] | None = None) -> None:
+        """Let the variables be read and assigned: all of them, or at least these."""
+        self._send()
+        self._read = None
+        if self._held is None or (
+            variables is not None and set(map(id, variables)).isdisjoint(map(id, self._held.kept))
+        ):
+            return
+        for variable, value in zip(self._held.kept, self._kept, strict=True):
             variable.value = value
-        self._held.clear()
+        self._held = None
+        self._kept = []
 
     def forget(self) -> None:
+        self.release()
         self._programs.clear()
         self._jitted.clear_cache()
         gc.collect()  # While the old step lives, JAX reuses its copy of a NumPy array that has changed in place.
 
-    def _run(self, values: list[Any], step: Any, args: tuple) -> tuple[Any, Any]:
+    def _send(self) -> None:
+        """Make the call that has been filled so far."""
+        call = self._next
+        program = self._held
+        if program is None or not call.steps:
+            return
+        self._next = _Call()
+        if self._read is None:
+            self._read = [variable.value for variable in program.read]
+        arrays = call.steps[0] if program.sharing == 1 else [np.int32(len(call.steps)), *_stacked(call.steps)]
         try:
-            return self._jitted.jitted_fun(values, self._self, step.__func__, *args)
+            self._kept, call.result = program.run(self._kept, self._read, arrays)
         except jax.errors.JaxRuntimeError as error:
             raise explained(error) from None
+
+    def _result(self, call: _Call, place: int | None) -> Any:
+        if call is self._next:
+            self._send()
+        return call.result if place is None else jax.tree.map(lambda rows: np.asarray(rows)[place], call.result)
+
+    def _prepare(self, method: Callable[..., Any], args: tuple, keep: bool) -> _Program:
+        traced = self._jitted.stateful_fun
+        static = (weakref.ref(self), method)
+        self._tracing(lambda: traced.make_jaxpr(*static, *args))
+        touched = traced.get_state_trace(*static, *args)
+        states = list(touched.states)
+        undone = set(map(id, self._passing() if keep else [*self._passing(), *self._lasting()]))
+        kept = [i for i, state in enumerate(states) if touched.been_writen[i] and id(state) not in undone]
+        read = [i for i, state in enumerate(states) if i not in kept and state is not bm.random.DEFAULT]
+        structure = jax.tree.structure(args)
+
+        def run(kept_values: list[Any], read_values: list[Any], arrays: list[Any]) -> tuple[list[Any], Any]:
+            given = dict(zip([*kept, *read], [*kept_values, *read_values], strict=True))
+            # Every pass seeds the global generator itself.
+            values = [given[i] if i in given else jax.random.key(0) for i in range(len(states))]
+            written, result = traced.jaxpr_call(values, *static, *jax.tree.unflatten(structure, arrays))
+            return [written[i] for i in kept], result
+
+        calls_host = bool(traced.get_jaxpr(*static, *args).effects)
+        sharing = _SHARED if keep and not calls_host and self._is_small(args) else 1
+        whole = run if sharing == 1 else _in_turn(run, traced.get_out_shapes(*static, *args)[0])
+        return _Program(jax.jit(whole), [states[i] for i in kept], [states[i] for i in read], calls_host, sharing)
+
+    def _is_small(self, args: tuple) -> bool:
+        batch = args[0]
+        arrays = jax.tree.leaves(args)
+        weights = sum(variable.size for variable in self._updater.trained.values())
+        return (
+            self._placement.mesh is None
+            and not any(isinstance(array, jax.Array) for array in arrays)
+            and sum(array.nbytes for array in arrays) <= _SMALL_BYTES
+            and batch.steps * batch.size * weights <= _SMALL_WORK
+        )
 
     def _lasting(self) -> list[Any]:
         return [*self._driver.variables.values(), *self._updater.state.values()]
@@ -161,6 +234,25 @@ def explained(error: Exception) -> Exception:
     )
 
 
-def _signature(step: Any, args: tuple) -> Hashable:
-    leaves, structure = jax.tree.flatten(args)
-    return step.__func__, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
+def _in_turn(run: Callable[..., tuple], shapes: Any) -> Callable[..., tuple]:
+    """``run`` for each of some stacked steps. Their number is an argument, so any grouping gives the same bits."""
+
+    def several(kept: list[Any], read: list[Any], arrays: list[Any]) -> tuple[list[Any], Any]:
+        count, *stacked = arrays
+
+        def one(place: jax.Array, carry: tuple) -> tuple:
+            values, result = run(carry[0], read, [jax.lax.dynamic_index_in_dim(x, place, 0, False) for x in stacked])
+            store = partial(jax.lax.dynamic_update_index_in_dim, index=place, axis=0)
+            return values, jax.tree.map(store, carry[1], result)
+
+        results = jax.tree.map(lambda like: jnp.zeros((_SHARED, *like.shape), like.dtype), shapes)
+        return jax.lax.fori_loop(np.int32(0), count, one, (kept, results))
+
+    return several
+
+
+def _stacked(steps: list[list[Any]]) -> Iterator[np.ndarray]:
+    for arrays in zip(*steps, strict=True):
+        stack = np.zeros((_SHARED, *arrays[0].shape), arrays[0].dtype)
+        stack[: len(arrays)] = arrays
+        yield stack

@@ -8,7 +8,7 @@ from ..runs import History
 from .callbacks import Callback
 from .state import TrainingState
 
-_IN_FLIGHT = 2  # Updates that the host runs ahead of the losses that it has read.
+_IN_FLIGHT = 2  # Calls that the host runs ahead of the losses that it has read.
 
 
 def fit(
@@ -48,7 +48,7 @@ def fit(
 
 def _ran_to_its_end(state: TrainingState, epoch: Iterator[None], callbacks: Sequence[Callback]) -> bool:
     for _ in epoch:
-        state.settle(leave=_IN_FLIGHT)
+        state.settle(leave=_IN_FLIGHT * state.pending[-1].sharing)
         for callback in callbacks:
             callback.after_update(state)
         if state.signal:

@@ -13,7 +13,8 @@ from ..runs import History
 from ..runs.checkpoint import Checkpoint
 from ..runs.history import Table
 from ..windows import Window
-from .tally import Report, Tally
+from .compiled import Started
+from .tally import Tally
 
 _NOTED = (
     "identity", "position", "streak", "culprit", "best_epoch", "improved_epoch", "best_value", "best_by", "diagnosed",
@@ -57,7 +58,7 @@ class TrainingState:
     stopped: bool = False  # By one of the user's callbacks.
 
     # A checkpoint holds none of the rest.
-    pending: deque[tuple[Report, dict[str, float]]] = field(default_factory=deque)  # Started, and not yet read.
+    pending: deque[Started] = field(default_factory=deque)  # Updates whose reports have not been read.
     loss: float = np.nan  # Of the latest update that has been read.
     last_epoch: Tally = field(default_factory=Tally)
     validation: Tally | None = None  # The last epoch's.
@@ -80,18 +81,22 @@ class TrainingState:
     def settle(self, leave: int = 0) -> None:
         """Read the reports of all but the latest ``leave`` updates."""
         while len(self.pending) > leave:
-            rate = self.note(*self.pending[0], self.tally)
+            rate = self.note(self.pending[0], self.tally)
             self.pending.popleft()
+            if rate is None:
+                continue
             self.position += 1
             if self.position == 1:
                 self.tally.add({"lr": rate})
 
-    def note(self, report: Report, watched: dict[str, float], tally: Tally) -> float:
-        """Take in one update's report, and return its learning rate."""
+    def note(self, update: Started, tally: Tally) -> float | None:
+        """Take in one update's report, and return its learning rate; or None, if it was never run."""
+        if (report := update.result()) is None:
+            return None
         sums = report.read()
         self.loss = float(sums.pop("loss"))
         self.signal = int(sums.pop("signal")) or self.signal
-        self.updates.append({"batch_loss": self.loss, "grad_norm": sums.pop("grad_norm"), **watched})
+        self.updates.append({"batch_loss": self.loss, "grad_norm": sums.pop("grad_norm"), **update.watched})
         rate = sums.pop("lr")
         finite = sums.pop("finite")
         if sums.pop("applied"):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import losses
+from .. import fingerprints, losses
 from ..backends.simulate import Chunking
 from ..batch import Batch
 from ..errors import InputError
@@ -28,7 +28,7 @@ from .batches import Batches, Source, from_arrays
 from .callbacks import Callback, Checkpoints, EarlyStopping, Functions, Health, Interrupts, ProgressBar
 from .changes import Changes
 from .checks import Checker, check_fit, check_outputs, check_per_trial, checked_source
-from .compiled import Compiled
+from .compiled import Compiled, Started
 from .options import Options
 from .passes import Conditions, Moment, Passes, accumulated
 from .state import TrainingState
@@ -132,14 +132,14 @@ class Trainer(Options):
         self._updater.scales(lr_scale)
         self._weights = Weights(self._driver, self._updater, self._placement)
         self._batches = Batches(self, self._driver, self._checker, self._weights, self._placement)
-        self._compiled = Compiled(self, self._driver, self._updater, self._placement)  # Runs steps under bm.cls_jit.
+        self._compiled = Compiled(self, self._driver, self._updater, self._placement, self._trace_step)
         self._changes = Changes(self._driver, self._updater, self._passes)
         self._progress = TrainingState(list(self._updater.trained))
         self._lesions: dict[str, np.ndarray] = {}
         if isinstance(self.data, Trials):
             self._weights.calibrate(self.data)
 
-    # One update, and the hooks that it calls. They run inside the compiled step, on a whole batch.
+    # One update, and the hooks that it calls. They run on a whole batch, under the bm.cls_jit of self._compiled.
 
     def _one_update(self, batch: Batch, moment: Moment) -> Report:
         scored = self.window.mask(batch).any(0).sum()
@@ -254,7 +254,7 @@ class Trainer(Options):
         chain.append(Interrupts(self._placement.processes, total, run))
         with self._compiled.holding():
             updates = partial(self._epoch_of_updates, total, bool(callbacks))
-            return loop.fit(state, total, updates, partial(self._end_of_epoch, validation), chain)
+            return loop.fit(state, total, updates, partial(self._end_of_epoch, validation, bool(callbacks)), chain)
 
     def f_train(self, epochs: int) -> np.ndarray:
         """``fit(epochs).batch_loss``."""
@@ -267,7 +267,7 @@ class Trainer(Options):
         self.check(trials)
         batch = self._batches.single(trials, state.shapes, seed=(self.seed, state.started))
         self._notice_changes(self._summed_scores)
-        state.note(*self._start_update(batch, progress=min(state.started / 500, 1.0)), state.by_hand)
+        state.note(self._start_update(batch, progress=min(state.started / 500, 1.0)), state.by_hand)
         Health(self._driver).after_single_update(state)
         return state.loss
 
@@ -379,6 +379,11 @@ class Trainer(Options):
         self._checker.inputs(trials)
         return count_cost(self._driver, Mode(lesions=self._lesions), (b for _, b in self._batches.evaluation(trials)))
 
+    def settings(self) -> dict[str, Any]:
+        """The Trainer's, the network's and the optimiser's settings, as a run's config.json holds them."""
+        described = self._config(0, None, "val_loss")
+        return {group: described[group] for group in ("trainer", "network", "optimiser")}
+
     def summary(self) -> dict[str, Any]:
         """A run's metrics.json: the last epoch's training scores and, with validation, the best epoch's scores."""
         return self._progress.scores()
@@ -432,8 +437,7 @@ class Trainer(Options):
                 self._compiled.release()
             yield
 
-    def _start_update(self, batch: Batch, progress: float) -> tuple[Report, dict[str, float]]:
-        """The report stays on the device; the watched scalars come with it."""
+    def _start_update(self, batch: Batch, progress: float) -> Started:
         state = self._progress
         if state.started == 0:
             self._weights.agree(self.seed)
@@ -441,8 +445,9 @@ class Trainer(Options):
         moment = Moment(numbers, np.float32(progress), self._placement.vote(state.received), self._lesions)
         return self._call_step(self._one_update, batch, moment, label=f"update {state.started + 1}", keep=True)
 
-    def _end_of_epoch(self, validation: Source | None) -> dict[str, Any]:
-        self._compiled.release()
+    def _end_of_epoch(self, validation: Source | None, has_callbacks: bool) -> dict[str, Any]:
+        is_watched = has_callbacks or validation is not None or fingerprints.is_users(self.opt.lr)
+        self._compiled.release(None if is_watched else [self.opt.lr.last_epoch])
         state = self._progress
         row = state.epoch_row(self.reduction, self._driver, self.window)
         if validation is not None:
@@ -511,19 +516,19 @@ class Trainer(Options):
                 self._notice_changes(function)
                 looked = True
             conditions = Conditions(keys, self._lesions, function.__name__, noise, record)
-            return self._call_step(self._evaluation, batch, conditions, label="evaluation")[0]
+            return self._call_step(self._evaluation, batch, conditions, label="evaluation").result()
 
         return inference.Runner(call, self._batches, self._checker, noise, seed)
 
     # Compiling, and knowing when to do it again.
 
-    def _call_step(self, step: Callable, *args: Any, label: str, keep: bool = False) -> tuple[Any, dict[str, float]]:
-        if self.debug:
-            return self._compiled.uncompiled(step, *args, label=label, keep=keep)
-        if not self._compiled.has(step, *args):
-            with self._changes.tracing(self._frozen_settings, self._users_parts()):
-                self._passes.retrying(partial(self._compiled.prepare, step, *args))
-        return self._compiled.call(step, *args, label=label, keep=keep)
+    def _call_step(self, step: Callable, *args: Any, label: str, keep: bool = False) -> Started:
+        start = self._compiled.start_uncompiled if self.debug else self._compiled.start
+        return start(step, *args, label=label, keep=keep)
+
+    def _trace_step(self, trace: Callable[[], Any]) -> None:
+        with self._changes.tracing(self._frozen_settings, self._users_parts()):
+            self._passes.retrying(trace)
 
     def _notice_changes(self, function: Callable, thorough: bool = True) -> None:
         if self._changes.found(self._frozen_settings(), function.__name__, thorough):

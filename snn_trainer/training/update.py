@@ -106,11 +106,13 @@ class Updater:
         Meanwhile the optimiser sees a bounded parameter p as p / (high - low), and its gradient to match.
         """
         scales = self.scales(lr_scale)
-        moved = jnp.stack([(grads[path] != 0).any() for path in self.trained])
+        peaks = jnp.stack([jnp.abs(grads[path]).max(initial=0) for path in self.trained])
+        moved = peaks != 0
+        peaks = jnp.where(np.array([scales.get(path) == 0 for path in self.trained]), 0, peaks)
         ranges = self._driver.ranges() if self.in_ranges else {}
         units = {path: high - low for path, (low, high) in ranges.items() if path in self.trained and high > low}
         grads = {path: jnp.zeros_like(grad) if scales.get(path) == 0 else grad for path, grad in grads.items()}
-        norm = _global_norm(list(grads.values()))
+        norm = _global_norm(list(grads.values()), peaks.max())
         outcome = {"moved": moved, "grad_norm": norm, "lr": jnp.asarray(bm.as_jax(self.opt.lr()))}
         shrink = 1.0 if clip_norm is None else jnp.minimum(1.0, clip_norm / norm)
         seen = {path: before[path] for path in scales} | {path: before[path] / units[path] for path in units}
@@ -123,14 +125,14 @@ class Updater:
             variable = self.trained[path]
             variable.value = before[path] + float(scales.get(path, 1) * units.get(path, 1)) * (variable.value - start)
         self._driver.constrain()
-        outcome |= self._keep_if_finite(grads, before, usable)
+        outcome |= self._keep_if_finite(peaks, before, usable & ~jnp.isnan(norm))
         self._driver.push()
 
-    def _keep_if_finite(self, grads: Arrays, before: Arrays, usable: jax.Array) -> Arrays:
-        finite = jnp.stack([_finite(grads[path]) & _finite(own.value) for path, own in self.trained.items()])
+    def _keep_if_finite(self, peaks: jax.Array, before: Arrays, usable: jax.Array) -> Arrays:
+        finite = jnp.isfinite(peaks) & jnp.stack([jnp.isfinite(own.value).all() for own in self.trained.values()])
         changed = {name: variable for name, variable in self._variables().items() if variable.value is not before[name]}
-        others = [_finite(variable.value) for name, variable in changed.items() if name not in self.trained]
-        applied = jnp.stack([usable, finite.all(), *others]).all()
+        others = _all_finite([variable.value for name, variable in changed.items() if name not in self.trained])
+        applied = usable & finite.all() & others
         for name, variable in changed.items():
             variable.value = jnp.where(applied, variable.value, before[name])
         self.moving |= changed.keys() & self._driver.variables.keys()
@@ -199,11 +201,16 @@ def _settings(holder: Any) -> dict[str, Any]:
     return {"kind": type(holder).__name__, **{name: np.asarray(value).tolist() for name, value in public.items()}}
 
 
-def _finite(values: jax.Array) -> Any:
-    return jnp.isfinite(values).all() if jnp.issubdtype(values.dtype, jnp.inexact) else True
+def _all_finite(arrays: list[jax.Array]) -> Any:
+    """One reduction for each shape, since each costs a small update about as much as an array's whole step."""
+    by_shape: dict[tuple[int, ...], Any] = {}
+    for array in arrays:
+        if jnp.issubdtype(array.dtype, jnp.inexact):
+            by_shape[array.shape] = jnp.isfinite(array) & by_shape.get(array.shape, True)
+    return jnp.stack([True, *(finite.all() for finite in by_shape.values())]).all()
 
 
-def _global_norm(grads: list[jax.Array]) -> jax.Array:
+def _global_norm(grads: list[jax.Array], largest: jax.Array) -> jax.Array:
     # Scaled first: the squares of a large but finite gradient would overflow.
-    largest = jnp.maximum(jnp.stack([jnp.abs(grad).max() for grad in grads]).max(), 1e-30)
+    largest = jnp.maximum(largest, 1e-30)
     return largest * jnp.sqrt(sum(((grad / largest) ** 2).sum() for grad in grads))
