@@ -6,9 +6,9 @@ import snn_trainer as st
 
 st.parallel.use_devices(2)
 
+import brainpy as bp  # noqa: E402
 import jax  # noqa: E402
 import toys  # noqa: E402
-from test_networks import Recurrent, built  # noqa: E402
 
 from snn_trainer.backends import cpu  # noqa: E402
 
@@ -28,10 +28,16 @@ def losses(make, devices, **options):
     return {"losses": [*history.batch_loss, *history.grad_norm, *scores], "compiles": len(seen)}
 
 
+def own():
+    with bp.math.training_environment(dt=1.0):
+        neurons = bp.dyn.Lif(4, V_rest=0.0, V_reset=0.0, V_th=0.1)
+        return bp.Sequential(toys.Linear(4, 5), neurons, bp.dnn.Dropout(0.8), toys.Linear(1, 4))
+
+
 CASES = {
     "native": (lambda: toys.stack(1, "native", dropout=0.2), {}),
     "loop": (lambda: toys.stack(1, "loop", dropout=0.2), {"micro_batch": 4, "remat": 8}),
-    "own": (lambda: built(Recurrent), {}),
+    "own": (own, {}),
 }
 results = {name: [losses(make, devices, **options) for devices in (1, 2)] for name, (make, options) in CASES.items()}
 cpu._Call.kernel = spying

@@ -158,3 +158,40 @@ def test_tensorboard_gets_each_epochs_loss(tmp_path):
         event, data = events.Event.FromString(data[12 : 12 + size]), data[16 + size :]
         logged.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "train_loss")
     assert logged == pytest.approx(dict(enumerate(history.train_loss, 1)))
+
+
+@pytest.mark.once
+def test_a_layer_that_falls_silent_later_is_named_at_the_end_and_the_advice_revives_it():
+    def silence(trainer, row):
+        if row["epoch"] == 2:
+            trainer.net.layers[0].W.value *= 1e-4
+
+    trials = toys.trials()
+    trainer = st.Trainer(toys.stack(), toys.sgd(0.0), trials)
+    with pytest.warns(st.TrainingWarning) as caught:
+        history = trainer.fit(3, callbacks=[silence], progress=False)
+    assert history.rate_hz[0, 0] > 0 and any("is silent" in str(w.message) for w in caught)
+    trainer.calibrate(share=0.05)
+    assert trainer.fit(1, progress=False).rate_hz[0, 0] == pytest.approx(50, rel=0.3)
+
+
+@pytest.mark.once
+def test_a_result_no_better_than_a_constant_guess_is_named(recwarn):
+    def said(trainer, **options):
+        recwarn.clear()
+        trainer.restart()
+        trainer.fit(30, progress=False, **options)
+        return " ".join(str(warning.message) for warning in recwarn)
+
+    inputs = np.random.default_rng(0).standard_normal((1, 60, 3)).astype(np.float32)
+    targets = inputs[0] @ [1.0, 2.0, 3.0]
+    trainer = st.Trainer(toys.Linear(), toys.sgd(0.1), st.Trials(inputs, targets))
+    assert said(trainer, validation=trainer.data) == ""
+    assert "On the validation trials" in said(trainer, validation=st.Trials(inputs, -targets))
+    trainer.lr_scale = {"w": 0}
+    trainer.data = st.Trials(inputs, -targets)
+    error = np.mean((inputs[0] @ np.asarray(toys.Linear().w.value)[:, 0] + targets) ** 2) / targets.var()
+    assert f"squared error is {error:.3g} times the targets' variance" in said(trainer)
+
+    blind = st.Classifier(toys.Linear(2), data=st.Trials(0 * inputs, np.arange(60) % 4 // 3))
+    assert "accuracy is 75%, and always answering the commonest class gets 75%" in said(blind)

@@ -13,7 +13,10 @@ import numpy as np
 import pytest
 import toys
 
+from snn_trainer import InputError, parallel
 from snn_trainer.cli import main
+
+pytestmark = pytest.mark.once
 
 EPOCHS = 150
 
@@ -93,3 +96,19 @@ def test_two_processes_stop_together_survive_a_death_and_resume_on_one_device(tm
     resumed, alone = (np.load(folder / "history.npz")["batch_loss"] for folder in (run, tmp_path / "alone"))
     assert np.array_equal(resumed[: len(together)], together) and len(resumed) == len(alone)
     np.testing.assert_allclose(resumed[: len(together) + 9], alone[: len(together) + 9], atol=1e-5)
+
+
+def test_slurm_outside_a_job_step_is_explained(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
+    with pytest.raises(InputError, match="Start it with srun"):
+        parallel.join()
+
+
+def test_a_slurm_task_takes_all_of_its_share_of_the_gpus():
+    node = {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_STEP_NUM_NODES": "2", "SLURM_LOCALID": "0"}
+    assert parallel._share_of_gpus(node | {"SLURM_NTASKS": "2"}) == [0, 1, 2, 3]
+    assert parallel._share_of_gpus(node | {"SLURM_NTASKS": "4", "SLURM_LOCALID": "1"}) == [2, 3]
+    with pytest.raises(InputError, match="--gpus-per-task"):
+        parallel._share_of_gpus(node | {"SLURM_NTASKS": "6"})
+    assert parallel._share_of_gpus(node | {"SLURM_NTASKS": "6", "SLURM_GPUS_PER_TASK": "4"}) == [0, 1, 2, 3]

@@ -1,10 +1,13 @@
 """Bad data and settings raise before anything is trained."""
 
 import numpy as np
+import optax
 import pytest
 import toys
 
 import snn_trainer as st
+
+pytestmark = pytest.mark.once
 
 X, Y, ONSET = toys.batch()
 
@@ -92,9 +95,28 @@ def named(*names):
         (lambda: st.Trainer(toys.Linear(), data=st.Trials(X, Y)).fit(1, patience=2), "validation"),
         (lambda: st.Trainer(toys.Linear(), data=st.Trials(X, Y)).fit(1, resume=True), "run folder"),
         (lambda: st.Trainer(toys.Linear()).restore_best(), "no best epoch"),
+        (lambda: st.Classifier(st.Stack(st.Readout(3, 2)), pool="count").classify(st.Trials(X)), "reads spikes"),
+        (lambda: st.Classifier(toys.Linear(5), population=2).classify(st.Trials(X)), "does not divide"),
+        (lambda: st.Classifier(toys.Linear(4), population=2).train(X, np.arange(6) % 3), "trial 2 has 2"),
+        (lambda: st.Trainer(toys.Linear()).evaluate(st.Trials(X, Y), by="side"), "no column"),
+        (lambda: st.Trainer(toys.Linear()).calibrate(), "no data to calibrate"),
+        (lambda: st.Trainer(toys.Linear(), rule="eprop"), "needs a Stack"),
+        (lambda: st.Trainer(toys.stack()).lesion("motor").__enter__(), "has .'layers.0'"),
+        (lambda: st.Trainer(toys.stack()).lesion("layers.0", [9]).__enter__(), "from 0 to 8"),
+        (lambda: st.Trainer(toys.Linear(), optax.sgd(0.1)).opt.lr.set_value(1.0), "keeps its rate"),
         (reused_optimiser, "new optimiser"),
     ],
 )
 def test_misuse_is_named(make, message):
     with pytest.raises(st.InputError, match=message):
         make()
+
+
+def test_the_advice_on_batches_that_are_trial_first_can_be_followed():
+    trial_first = X.swapaxes(0, 1)
+    trainer = st.Trainer(toys.Linear(), toys.sgd(0.0), lambda: [(trial_first, Y)])
+    with pytest.raises(st.InputError, match=r"X.swapaxes\(0, 1\), or train on st.Trials\(X, Y, batch_first=True\)"):
+        trainer.fit(1)
+    trainer.data = lambda: [(trial_first.swapaxes(0, 1), Y), st.Trials(trial_first, Y, batch_first=True)]
+    expected = np.mean(((X @ np.asarray(trainer.net.w.value))[..., 0] - Y) ** 2)
+    np.testing.assert_allclose(trainer.fit(1, progress=False).batch_loss, expected, rtol=1e-5)

@@ -1,6 +1,7 @@
 """Run folders and checkpoints."""
 
 import errno
+import fcntl
 import io
 import json
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 import brainpy as bp
 import numpy as np
 import pytest
+import stored_runs
 import survivor
 import toys
 from hypothesis import given, settings
@@ -221,3 +223,72 @@ def test_a_run_folder_of_format_1_opens_and_resumes(tmp_path):
     trainer = make()
     fit(trainer, 3, folder, resume=True)
     assert np.array_equal(trainer.history.batch_loss[:8], saved["batch_loss"]) and int(trainer.opt.step.value) == 12
+
+
+@pytest.mark.parametrize("make", [stored_runs.stack, stored_runs.own])
+def test_runs_of_format_1_predict_and_go_on_as_their_own_version_did(make, tmp_path):
+    stored = Path(__file__).with_name("fixtures") / f"run_v1_{make.__name__}"
+    folder = Path(shutil.copytree(stored, tmp_path / "run"))
+    expected = np.load(folder / "expected.npz")
+    trainer = make()
+    trainer.restore(folder)
+    np.testing.assert_allclose(trainer.predict(stored_runs.TRIALS), expected["outputs"], atol=1e-5)
+    trainer.fit(3, run=folder, resume=True, progress=False)
+    assert RunFolder(folder).latest().notes["steps_in_ranges"] is False
+    trainer.restart()
+    trainer.fit(4, run=folder, resume=True, progress=False)
+    np.testing.assert_allclose(trainer.history.batch_loss, expected["batch_loss"], rtol=1e-4)
+    for name, values in toys.weights(trainer.net).items() if make is stored_runs.stack else ():
+        np.testing.assert_allclose(values, expected[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.once
+def test_a_checkpoint_of_a_later_version_says_so(copied, monkeypatch):
+    stored = checkpoint.read(copied / "last.npz")
+    with monkeypatch.context() as later:
+        later.setattr(schema, "FORMAT", 99)
+        checkpoint.save(copied / "last.npz", stored)
+    with pytest.raises(st.InputError, match="later version.*format 99"):
+        fit(make(), EPOCHS + 1, copied, resume=True)
+    assert (copied / "last.npz").exists()
+
+
+@pytest.mark.once
+def test_a_run_resumes_without_locks_and_after_its_scores_were_emptied(copied, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    scores = RunFolder(copied).metrics()
+    (copied / "metrics.json").write_text("")
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with pytest.warns(st.TrainingWarning) as caught:
+        fit(make(), EPOCHS, copied, resume=True)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "without locks" in said and "metrics.json is empty" in said
+    assert RunFolder(copied).metrics() == scores
+
+
+@pytest.mark.once
+def test_notes_and_an_edit_in_mid_fit_are_stored(tmp_path):
+    def quantise(trainer, row):
+        trainer.net.projections[0].bits = 2
+
+    trials = toys.trials()
+    trainer = st.Trainer(st.Stack(st.Readout(5, 1), backend="loop"), data=trials)
+    with pytest.raises(st.InputError, match="tolist"):
+        trainer.fit(1, run=tmp_path, notes={"scale": np.ones(2)})
+    trainer.fit(1, run=tmp_path, notes={"scale": np.ones(2).tolist()}, callbacks=[quantise], progress=False)
+    assert RunFolder(tmp_path).config()["notes"] == {"scale": [1.0, 1.0]}
+    loaded = st.load_network(tmp_path).projections[0].weights
+    assert np.array_equal(loaded, trainer.net.projections[0].weights) and len(np.unique(loaded)) <= 4
+
+
+@pytest.mark.once
+def test_a_loaded_network_is_fine_tuned_from_its_weights(unbroken):
+    stored = RunFolder(unbroken).weights(best=True)
+    net = st.load_network(unbroken, backend="loop")
+    trainer = st.Classifier(net, data=toys.trials(classes=2, seed=5), lr_scale={"layers.0.*": 0})
+    trainer.fit(1, progress=False)
+    for name in ("W", "V", "gain"):
+        assert np.array_equal(getattr(net.layers[0], name).value, stored[f"layers.0.{name}"])
+    assert np.abs(net.layers[2].W.value - stored["layers.2.W"]).max() == pytest.approx(2e-3, rel=0.01)

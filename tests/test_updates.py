@@ -10,6 +10,7 @@ import pytest
 import toys
 
 import snn_trainer as st
+from snn_trainer.training import compiled
 
 X, Y, ONSET = toys.batch()
 TRIALS = st.Trials(X, Y, onsets=ONSET)
@@ -94,10 +95,7 @@ def test_a_variable_changes_without_a_compile():
 
 
 def test_clipping_is_by_the_global_norm():
-    free, clipped = (
-        st.Trainer(toys.stack(frozen=("tau", "tau_adapt", "a", "b")), toys.sgd(), toys.trials(), clip_norm=norm)
-        for norm in (None, 0.01)
-    )
+    free, clipped = (st.Trainer(toys.stack(), toys.sgd(), toys.trials(), clip_norm=norm) for norm in (None, 0.01))
     (_, gradient), (_, step) = toys.gradient(free), toys.gradient(clipped)
     norm = clipped.history.grad_norm[0]
     assert norm > 0.1 and norm == pytest.approx(np.sqrt(sum((g**2).sum() for g in gradient.values())), rel=0.02)
@@ -204,3 +202,30 @@ def test_stopping_rules_and_the_best_epoch():
     assert trainer.evaluate(halfway)["loss"] == history.val_loss[-1]
     trainer.restore_best()
     assert trainer.evaluate(halfway)["loss"] == history.val_loss.min()
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("opt", [lambda: bp.optim.Adam(lr=0.01), lambda: optax.sgd(1e-3)])
+def test_a_bounded_parameter_steps_as_its_share_of_the_range_would(opt):
+    class Slower(st.Trainer):  # The gradient of each tau is 0.01.
+        def loss(self, outputs, batch):
+            return jnp.full(batch.size, 0.01 * self.net.layers[0].parameters["tau"].value.sum())
+
+    cell = st.LIF(tau=st.Parameter(20.0, bounds=(10.0, 60.0)))
+    net = st.Stack(st.Spiking(3, 2, cell), backend="loop", calibrate=False)
+    trainer = Slower(net, opt(), lr_scale={"*tau": 2})
+    trainer.train(X, Y)
+    of_share = 0.01 if isinstance(trainer.opt, bp.optim.Adam) else 1e-3 * (0.01 * 50)
+    np.testing.assert_allclose(net.layers[0].parameters["tau"].value, 20 - 2 * 50 * of_share, rtol=1e-5)
+
+
+@pytest.mark.once
+def test_updates_that_share_a_call_equal_those_that_do_not(monkeypatch):
+    def trained():
+        opt = bp.optim.Adam(lr=bp.optim.StepLR(0.05, 1, 0.5))
+        trainer = st.Trainer(toys.Linear(channels=5), opt, toys.trials(41), batch_size=2, by_length=True)
+        return dict(trainer.fit(2, progress=False)) | toys.weights(trainer.net)
+
+    shared = trained()
+    monkeypatch.setattr(compiled, "_SMALL_WORK", 0)
+    toys.assert_same(shared, trained(), 1e-5)

@@ -68,6 +68,7 @@ def weights(net):
 
 def gradient(trainer):
     """Of one epoch of one batch under ``sgd()``, read from the weights: (loss, {name: gradient})."""
+    trainer._updater.in_ranges = False  # Or a bounded parameter would move by its range squared times its gradient.
     before = weights(trainer.net)
     (loss,) = trainer.fit(1, progress=False).batch_loss
     return loss, {name: before[name] - value for name, value in weights(trainer.net).items()}

@@ -57,6 +57,7 @@ def _upgraded(file: object, stored: Json, upgrades: list[Callable[[Json], Json]]
 def check_resumable(saved: Json, now: Json, folder: object) -> None:
     """Raise, naming each difference, unless the two configurations describe the same training."""
     found = [row for group in _MUST_MATCH for row in _differences(group, saved[group], now[group])]
+    found = [row for row in found if row[:2] != ("network.rewritten", None)]  # Format 1 does not say.
     if now["epochs"] != saved["epochs"]:
         for name, old, new in [row for row in found if row[0] in _SCHEDULE_LENGTHS]:
             found.remove((name, old, new))

@@ -9,6 +9,7 @@ import numpy as np
 from .. import losses
 from ..batch import Batch, targets_per_step
 from ..errors import InputError, warn
+from ..networks import Network
 from ..trials import Trials
 from .batches import Source
 from .tally import Sums
@@ -110,7 +111,17 @@ class Classifier(Trainer):
             return None if self._labels_by_step(batch) else "mean"
         if self.pool is not None and targets_per_step(batch):
             raise InputError(f"pool={self.pool!r} gives one answer a trial, but these trials have a label a step.")
+        if self.pool in ("count", "first_spike") and self._has_smooth_outputs():
+            raise InputError(
+                f"pool={self.pool!r} reads spikes, but the network's outputs are voltages. End it in a spiking layer "
+                'with one neuron a class, or use pool="mean".'
+            )
         return self.pool
+
+    def _has_smooth_outputs(self) -> bool:
+        net = self.net
+        is_known = isinstance(net, Network) and "forward" not in self._own_hooks()
+        return is_known and not any(net.populations[name].spiking for name in net.outputs)
 
     def _vote(self, logits: jax.Array, batch: Batch) -> str | None:
         """A trial with one label gets one answer, even where every step is scored."""

@@ -69,6 +69,11 @@ def describe(
         "data": identify(trainer.data),
         "validation": validation,
     }
+    return _plain(config)
+
+
+def _plain(config: dict[str, Any]) -> dict[str, Any]:
+    """As it would come back from a file."""
     return json.loads(json.dumps(config, default=lambda value: np.asarray(value).tolist()))
 
 
@@ -81,11 +86,20 @@ def _digests(arrays: Mapping[str, np.ndarray] | None) -> dict[str, str] | None:
 class Saved(NamedTuple):
     """All that a checkpoint is made from, besides the training's state."""
 
+    driver: Driver
     weights: Weights
     updater: Updater
     own: dict[str, Any]  # The Trainer's attributes that are Variables.
     checker: Checker
     release: Callable[[], None]  # Brings the variables up to date.
+
+    def present_config(self) -> dict[str, Any]:
+        """The entries of config.json that may change in mid-fit.
+
+        A callable shows its labels only once it has been called, and a callback may edit the network.
+        """
+        self.release()
+        return _plain(self.checker.labels() | {"network": self.driver.describe()})
 
     def capture(self, state: TrainingState) -> Checkpoint:
         self.release()
@@ -100,7 +114,6 @@ class Saved(NamedTuple):
     def adopt(self, stored: Checkpoint, state: TrainingState) -> None:
         """Put the training where the checkpoint was, or raise and change nothing."""
         groups = stored.groups
-        checkpoint.check_fit("network", self.weights.variables, groups["net"])
         checkpoint.check_fit("optimiser", self.updater.state, groups["opt"])
         checkpoint.check_fit("Trainer", self.own, groups["trainer"])
         self.weights.load(groups["net"])

@@ -17,7 +17,7 @@ from .tracing import KEPT, has_tracer, users_line
 
 RULES = ("bptt", "eprop")
 
-_FIXED = ("net", "opt", "backend", "devices", "substeps", "signs", "masks")
+_FIXED = ("net", "opt", "devices", "substeps", "signs", "masks")
 _TYPES: dict[str, tuple[Any, str]] = {
     "window": (Window, "a window such as st.after()"),
     "augment": (Augment | None, "st.Augment(...)"),

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import fingerprints, losses
+from ..backends.select import BACKENDS
 from ..backends.simulate import Chunking
 from ..batch import Batch
-from ..errors import InputError
+from ..errors import InputError, one_of
 from ..hardware.cost import count_cost
 from ..networks import Driver, Mode, driver_for
 from ..parallel import Placement
@@ -44,7 +45,7 @@ class Trainer(Options):
 
     A new task is a subclass with its own ``loss``; ``metrics``, ``penalty`` and ``forward`` are optional. A setting,
     or anything that a hook reads, may be changed between steps. The step is then compiled again, unless the value is
-    held in a ``bm.Variable``. The arguments from ``devices`` on, but for ``debug`` and ``rule``, are fixed.
+    held in a ``bm.Variable``. ``net``, ``opt``, ``devices``, ``substeps``, ``signs`` and ``masks`` are fixed.
 
     Args:
         net: a ``Stack``, a ``Network``, any ``bp.DynamicalSystem``, or a ``brainstate.nn.Module``.
@@ -126,6 +127,8 @@ class Trainer(Options):
         self._checker = Checker(self._driver, classes=self._has_classes, width=self._known_width())
         if isinstance(self.data, Trials):
             self.check(self.data)
+            if backend == "native":
+                self._driver.backend()  # Raises now where it cannot be had.
         self._passes = Passes(self._driver)
         self._check_rule()
         self._updater = Updater(bp.optim.Adam(lr=2e-3) if opt is None else opt, self._driver)  # Registers train vars.
@@ -400,8 +403,13 @@ class Trainer(Options):
 
     @property
     def backend(self) -> str:
-        """The back end that runs the network: "native" or "loop"."""
+        """The back end that runs the network: "native" or "loop". It may be assigned, as in the constructor."""
         return self._driver.backend()[0]
+
+    @backend.setter
+    def backend(self, name: str) -> None:
+        one_of("backend", name, BACKENDS)
+        self._driver.requested = name
 
     @property
     def devices(self) -> int:
@@ -463,7 +471,7 @@ class Trainer(Options):
 
     def _saved(self) -> config.Saved:
         own = {name: value for name, value in vars(self).items() if isinstance(value, bm.Variable)}
-        return config.Saved(self._weights, self._updater, own, self._checker, self._compiled.release)
+        return config.Saved(self._driver, self._weights, self._updater, own, self._checker, self._compiled.release)
 
     def _config(self, epochs: int, validation: Any, monitor: str) -> dict[str, Any]:
         own = {"classifies": self._has_classes, "hooks": list(self._own_hooks()), "monitor": monitor}

@@ -163,6 +163,7 @@ class Updater:
                     method.clear_cache()
 
     def describe(self) -> dict[str, Any]:
+        self._find_state()
         if isinstance(self.opt, OptaxOptimizer):
             return {"kind": "optax", "first_update": self.opt.first_update()}
         return {**_settings(self.opt), "lr": self._first_lr, "schedule": _settings(self.opt.lr)}

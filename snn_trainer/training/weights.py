@@ -31,10 +31,6 @@ class Weights:
         self._was_fresh = driver.wants_calibration()
         self._replaced: set[str] = set()  # The paths of what calibration or loading has changed.
 
-    @property
-    def variables(self) -> Mapping[str, object]:
-        return self._driver.variables
-
     def values(self) -> dict[str, np.ndarray]:
         self._driver.pull()
         return checkpoint.values_of(self._driver.variables)
@@ -42,7 +38,7 @@ class Weights:
     def load(self, values: Mapping[str, np.ndarray]) -> None:
         before = self.values()
         load_weights(self._driver, values)
-        self._replaced |= {path for path in before if not np.array_equal(before[path], values[path])}
+        self._replaced |= {path for path in before if not np.array_equal(before[path], values.get(path, ()))}
 
     def calibrate(self, trials: Trials, share: float | None = None, requested: bool = False) -> None:
         """Unless it is ``requested``, only a network that is fresh and asks for it is calibrated."""
@@ -62,7 +58,7 @@ class Weights:
     def restart(self) -> None:
         """What only the user has assigned, such as a fitted scaling, stays."""
         self._driver.pull()
-        for path in self._updater.moving | self._replaced:
+        for path in (self._updater.moving | self._replaced) & self._first.keys():
             self._driver.variables[path].value = self._first[path]
         self._driver.push()
         for variable, value in self._first_of_opt:

@@ -39,7 +39,7 @@ class Checkpoints(Callback):
         self._replaces = overwrite
         self._every = every or 1000
         self._writes = parallel.is_first()
-        self._has_config = False
+        self._config_on_disk: dict[str, Any] | None = None
         self._best_on_disk: Any = None
         self._resumed_at: tuple[int, int] | None = None
 
@@ -98,9 +98,9 @@ class Checkpoints(Callback):
             if self._replaces:
                 folder.clear()
                 self._replaces = False
-            if not self._has_config:  # A callable shows its labels only once it has been called.
-                folder.write_json("config.json", self._config | self._saved.checker.labels())
-                self._has_config = True
+            if (config := self._config | self._saved.present_config()) != self._config_on_disk:
+                folder.write_json("config.json", config)
+                self._config_on_disk = config
             if state.place != self._resumed_at:  # Scores of earlier weights would pass for these.
                 (folder.path / "metrics.json").unlink(missing_ok=True)
             folder.save(self._saved.capture(state))
