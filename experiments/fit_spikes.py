@@ -164,6 +164,6 @@ def plot(sources: dict[str, tuple[np.ndarray, np.ndarray]], known: np.ndarray, p
 
 
 if __name__ == "__main__":
-    parser = common.flags("fit_spikes", __doc__, epochs=150, data="NWB files")
+    parser = common.flags("fit_spikes", __doc__, epochs=60, data="NWB files")
     parser.add_argument("--session", default="sub-anm372904_ses-20170619.nwb", help="a file in DIR; %(default)s")
     common.run(main, parser)

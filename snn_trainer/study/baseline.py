@@ -23,7 +23,7 @@ Design = Callable[[Trials, np.ndarray | slice], np.ndarray]  # The (rows, featur
 
 
 def check_installed() -> None:
-    require("sklearn", "study")
+    require("sklearn.linear_model", "study")
 
 
 def linear_answers(known: Trials, new: Trials, window: Window, seed: int) -> np.ndarray:
@@ -32,8 +32,9 @@ def linear_answers(known: Trials, new: Trials, window: Window, seed: int) -> np.
     With a target a trial, it is logistic or ridge regression on the inputs' means over parts of the window, with or
     without their mean before it. With a target a step, it is a Wiener filter: ridge regression on the recent past.
     """
-    rows = Rows.of(known, window)
-    true = rows.take(known.targets)
+    from threadpoolctl import threadpool_limits
+
+    true = Rows.of(known, window).take(known.targets)
     if known.per_step:
         designs = list(_histories(known, window))
         every = -(-len(true) * min(_LAGS[-1] * known.channels, _MOST_FEATURES) // _MOST_VALUES)
@@ -45,6 +46,13 @@ def linear_answers(known: Trials, new: Trials, window: Window, seed: int) -> np.
     if len(true) < 4 or np.all(true == true[0]):
         return constant_guess(true, len(Rows.of(new, window).trials))
 
+    # On small matrices, threads only wait for each other: many times slower where the cores are shared.
+    with threadpool_limits(1 if len(true) < _PLENTY else None):
+        design, penalty = _tuned(known, designs, used, true, seed)
+        return _answers(design(known, used), true, design(new, slice(None)), (penalty,), known.per_step)[0]
+
+
+def _tuned(known: Trials, designs: list[Design], used: slice, true: np.ndarray, seed: int) -> tuple[Design, float]:
     best = (-np.inf, designs[0], _PENALTIES[-1])
     splits = _splits(true, in_time=known.per_step, seed=seed)
     expected = np.concatenate([true[held] for _, held in splits])
@@ -57,8 +65,7 @@ def linear_answers(known: Trials, new: Trials, window: Window, seed: int) -> np.
         for penalty, answers in reversed(list(zip(_PENALTIES, np.concatenate(tried, axis=1), strict=True))):
             if (found := score(expected, answers)) > best[0]:
                 best = (found, design, penalty)
-    _, design, penalty = best
-    return _answers(design(known, used), true, design(new, slice(None)), (penalty,), known.per_step)[0]
+    return best[1:]
 
 
 def _splits(true: np.ndarray, *, in_time: bool, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
