@@ -1,30 +1,34 @@
 """Driving a network that its user wrote, of which we know only how to reset it and take a step."""
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..backends.circuit import Span
+from ..backends.circuit import Circuit, Span, UnavailableError
 from ..backends.select import BACKENDS
 from ..backends.simulate import Chunking
 from ..batch import Batch, as_floats, stored_inputs
-from ..errors import InputError, one_of, whole_number
+from ..errors import InputError, one_of, warn, whole_number
 from .driver import Driver
 from .mode import Activity, Mode
-from .own import chance, loop, statistics
+from .own import calibration, chance, loop, statistics
+from .own.choice import Choice, choose
 from .own.constraints import Constraints
+from .own.graph import is_key
 from .own.loop import Run
 from .own.step import Seen, Step, arrays_of, digest, trace, values_for, with_lesions
 
-_PROBE = 7  # The number of trials in a trace that is only read.
+_SHARE = 0.02  # Of the steps, on which a calibrated population fires.
 
 
 class SteppedDriver(Driver):
@@ -48,7 +52,12 @@ class SteppedDriver(Driver):
         one_of("backend", self.requested, BACKENDS)
         self.substeps = whole_number("substeps", substeps)
         self._channels: int | None = None
+        self._explained: set[str] = set()
+        self._chosen: tuple[Any, tuple[str, bool]] | None = None
         self._find_parts()
+        self._first_values = {
+            id(variable): np.array(variable.value) for variable in self.variables.values() if not is_key(variable)
+        }
         self._constraints = Constraints(self.trained, signs, masks)
         if signs or masks:
             self._constraints.impose()
@@ -121,18 +130,56 @@ class SteppedDriver(Driver):
         with self._running(Mode()):
             return {path: math.prod(self._spikes(node).shape[1:]) for path, node in self.spiking.items()}
 
+    def backend(self) -> tuple[str, bool]:
+        fingerprint = (self.fingerprint(), self._channels)
+        if self._chosen is None or self._chosen[0] != fingerprint:
+            mode = Mode(training=True)
+            with self._running(mode):
+                channels = self._channels or self._guessed_channels(mode)
+                # If the step cannot be traced, the run says why, in terms of the real batch.
+                choice = channels and self._choice(channels, mode, untraceable_is_refused=False)
+            native = choice.backend if choice else None
+            self._chosen = (
+                fingerprint,
+                (native.name, native.takes_spike_lists and self.substeps == 1) if native else ("loop", False),
+            )
+        return self._chosen[1]
+
+    def circuit(self, mode: Mode) -> Circuit:
+        with self._running(mode):
+            try:
+                if not (channels := self._channels or self._guessed_channels(mode)) or self.substeps > 1:
+                    raise UnavailableError("it takes substeps, or has seen no input yet")
+                fusion = self._checked("loop", self._probe(channels, mode), mode).fusion
+                return fusion.standalone([*arrays_of(fusion.holders), *self._lesion_factors(mode)])
+            except UnavailableError as error:
+                raise InputError(f"A {type(self.net).__name__} has no circuit: {error}.") from None
+
+    def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
+        if not requested:
+            return
+        self.pull()
+        mode = Mode()
+        inputs, span = self._in_substeps(batch, mode)
+        with self._running(mode):
+            step = self._traced(batch.size, inputs.shape[2], mode)
+            weights = arrays_of(step.holders)
+        variables = self._variables_of(step.holders)
+        trained = [i for i, variable in enumerate(variables) if isinstance(variable, bm.TrainVar)]
+        aim = (_SHARE if share is None else share) / self.substeps
+        factors = calibration.calibrate(step, weights, trained, _dense(inputs), span, aim)
+        for i, factor in factors.items():
+            variables[i].value = weights[i] * factor
+        self.push()
+
     def constrain(self) -> None:
         super().constrain()
         self._constraints.hold()
 
     def run(self, batch: Batch, mode: Mode) -> Activity:
-        inputs = stored_inputs(batch)
+        inputs, span = self._in_substeps(batch, mode)
         self._channels = inputs.shape[2]
-        keys = jnp.arange(batch.size, dtype=jnp.uint32) if mode.keys is None else mode.keys
-        lengths = jnp.asarray(batch.lengths, jnp.int32)
-        span = Span(0, batch.steps * self.substeps, lengths * self.substeps, keys)
         if self.substeps > 1:
-            inputs = jnp.repeat(as_floats(inputs), self.substeps, axis=0)
             chunks = (steps and steps * self.substeps for steps in (mode.chunking.remat, mode.chunking.truncate))
             mode = replace(mode, chunking=Chunking(*chunks))
         with self._running(mode):
@@ -145,7 +192,7 @@ class SteppedDriver(Driver):
     def stream(self, mode: Mode | None = None) -> loop.Stream:
         mode = mode or Mode()
         self.pull()
-        kept = {id(variable): variable.value for variable in self.variables.values()}
+        kept = {id(variable): jnp.copy(variable.value) for variable in self.variables.values()}
 
         def prepare(trials: int, channels: int) -> tuple[Step, list[Any], jax.Array]:
             with self._running(mode):
@@ -164,11 +211,19 @@ class SteppedDriver(Driver):
         steps = []
         for mode in (Mode(training=True), Mode()) if deep and self._channels else ():
             with self._running(mode):
-                step = self._traced(_PROBE, self._channels, mode)
+                step = self._probe(self._channels, mode)
             steps.append((digest(step), tuple(map(id, step.holders))))
         return super().fingerprint(), self.requested, self.substeps, steps
 
     # Running.
+
+    def _in_substeps(self, batch: Batch, mode: Mode) -> tuple[Any, Span]:
+        inputs = stored_inputs(batch)
+        if self.substeps > 1:
+            inputs = jnp.repeat(_dense(inputs), self.substeps, axis=0)
+        keys = jnp.arange(batch.size, dtype=jnp.uint32) if mode.keys is None else mode.keys
+        lengths = jnp.asarray(batch.lengths, jnp.int32)
+        return inputs, Span(0, batch.steps * self.substeps, lengths * self.substeps, keys)
 
     def _advance(self, i: jax.Array, x: jax.Array) -> Seen:
         def flat(values: Any) -> Any:
@@ -185,8 +240,52 @@ class SteppedDriver(Driver):
         x = jax.ShapeDtypeStruct((trials, channels), self.dtype)
         with jax.disable_jit(False):
             step = chance.with_own_draws(trace(lambda: self._reset(trials), self._advance, self.transient, x))
+            step = replace(step, populations=tuple(self.spiking))
             lesioned = [i for i, path in enumerate(self.spiking) if path in mode.lesions]
             return with_lesions(step, lesioned) if lesioned else step
+
+    def _probe(self, channels: int, mode: Mode) -> Step:
+        """The step for a number of trials by which their axis can be told from all others."""
+        shapes = [np.shape(array) for array in arrays_of([*self.variables.values(), *self.transient])]
+        lengths = {channels, *itertools.chain(*shapes)}
+        return self._traced(next(n for n in itertools.count(7, 2) if n not in lengths), channels, mode)
+
+    def _guessed_channels(self, mode: Mode) -> int | None:
+        """Before any data has come: a length of the weights' that the step accepts."""
+        for channels in dict.fromkeys(n for variable in self.trained.values() for n in variable.shape[:1]):
+            with suppress(Exception):
+                self._probe(channels, mode)
+                return channels
+        return None
+
+    def _choice(self, channels: int, mode: Mode, untraceable_is_refused: bool = True) -> Choice | None:
+        """How the network runs fused. If it does not, that is said once, or raised where "native" was asked for."""
+        if self.requested == "loop":
+            return None
+        try:
+            try:
+                probe = self._probe(channels, mode)
+            except Exception as error:
+                if not untraceable_is_refused:
+                    return None
+                raise UnavailableError(f"its step fails for another number of trials ({error})") from error
+            return self._checked(self.requested, probe, mode)
+        except UnavailableError as error:
+            reason = f"The network cannot be fused: {error}."
+        if self.requested == "native":
+            raise InputError(f'{reason} backend="loop" runs any network.')
+        if reason not in self._explained:
+            self._explained.add(reason)
+            warn(f'{reason} It runs on bm.for_loop, which is slower. backend="loop" hides this warning.')
+        return None
+
+    def _checked(self, requested: str, probe: Step, mode: Mode) -> Choice:
+        def numbers(step: Step) -> list[np.ndarray]:
+            arrays = [*arrays_of(step.holders), *self._lesion_factors(mode)]
+            stand_ins = [self._first_values.get(id(variable)) for variable in self._variables_of(step.holders)]
+            return [_plain(*pair) for pair in itertools.zip_longest(arrays, stand_ins)]
+
+        return choose(requested, mode, probe, lambda trials: self._traced(trials, probe.input.shape[1], mode), numbers)
 
     def _lesion_factors(self, mode: Mode) -> list[jax.Array]:
         return [jnp.asarray(mode.lesions[path], jnp.float32) for path in self.spiking if path in mode.lesions]
@@ -195,11 +294,10 @@ class SteppedDriver(Driver):
         _, trials, channels = inputs.shape
         step = self._traced(trials, channels, mode)
         parameters = [*arrays_of(step.holders), *self._lesion_factors(mode)]
+        if choice := self._choice(channels, mode):
+            return choice.fusion.run(choice.backend, step, parameters, inputs, span, mode)
         step = statistics.over_living_trials(step, lambda trials: self._traced(trials, channels, mode))
-        counts = [jnp.zeros(node.shape, node.dtype) for node in step.results.seen.spikes]
-        advance = loop.stepper(step, parameters, span.keys)
-        first = loop.rest(step, parameters, span.keys)
-        last, run = loop.run(advance, first, _dense(inputs), span, counts, mode)
+        last, run = loop.run_step(step, parameters, _dense(inputs), span, mode)
         self._write(step, dict(zip(step.written(), last.written, strict=True)))
         return run
 
@@ -264,6 +362,13 @@ class SteppedDriver(Driver):
         if ratio >= 1 and ratio != self.substeps and math.isclose(ratio * built, wanted, rel_tol=0.02):
             advice += f" To keep both steps, give the Trainer substeps={ratio}."
         return advice
+
+
+def _plain(array: Any, stand_in: np.ndarray | None) -> np.ndarray:
+    """Numbers for the check, which any would do for, while JAX is tracing."""
+    if not isinstance(array, jax.core.Tracer):
+        return np.asarray(array)
+    return np.ones(array.shape, array.dtype) if stand_in is None else stand_in
 
 
 def _dense(inputs: Any) -> jax.Array:

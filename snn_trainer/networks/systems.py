@@ -13,9 +13,12 @@ import jax
 from ..errors import InputError, warn
 from . import paths
 from .mode import Mode
+from .population import Population
+from .relays import Dropout
 from .stepped import SteppedDriver
 
 _DEFAULT_DT = 0.1
+_NOT_NOISE = (Dropout, bp.dnn.Dropout, bp.dnn.normalization.BatchNorm)
 
 
 class BrainPyDriver(SteppedDriver):
@@ -32,6 +35,7 @@ class BrainPyDriver(SteppedDriver):
         }
         integrators = (vars(node).get("integral") for node in self.nodes.values())
         self._built_with = [dt for integrator in integrators if isinstance(dt := getattr(integrator, "dt", None), Real)]
+        self._built_with += [node.built_dt for node in self.nodes.values() if isinstance(node, Population)]
         self._warned: set[str] = set()
         self._check_modes()
         self._check_containers()
@@ -66,17 +70,11 @@ class BrainPyDriver(SteppedDriver):
 
     @contextmanager
     def _running(self, mode: Mode) -> Iterator[None]:
-        before = {
-            name: bp.share.load(name, value) for name, value in {"fit": False, "noise": False, "i": 0, "t": 0.0}.items()
-        }
-        before["dt"] = bm.get_dt()
-        # Users turn their noise on by "fit", but so do these layers, which are not noise.
-        has_layers = any(
-            isinstance(node, bp.dnn.Dropout | bp.dnn.normalization.BatchNorm) for node in self.nodes.values()
-        )
-        bp.share.save(
-            dt=self.dt / self.substeps, fit=mode.training or (mode.noise and not has_layers), noise=mode.noisy
-        )
+        unset = {"fit": False, "noise": False, "i": 0, "t": 0.0}
+        before = {name: bp.share.load(name, value) for name, value in unset.items()} | {"dt": bm.get_dt()}
+        # Users turn their noise on by "fit", but so do some layers that are not noise.
+        is_fit = mode.training or (mode.noise and not any(isinstance(x, _NOT_NOISE) for x in self.nodes.values()))
+        bp.share.save(dt=self.dt / self.substeps, fit=is_fit, noise=mode.noisy)
         try:
             yield
         finally:

@@ -73,11 +73,15 @@ def constant(value: Any, dtype: Any = None) -> Node:
 class Builder:
     """Adds jaxprs to a graph. The same operation on the same inputs becomes the same node.
 
+    Args:
+        plain: whether to inline functions with derivatives of their own too, which loses those derivatives.
+
     Attributes:
         effects: the operations that do more than give a result, such as printing.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, plain: bool = False) -> None:
+        self._calls = (*_CALLS, "custom_jvp_call", "custom_vjp_call") if plain else _CALLS
         self.effects: list[Node] = []
         self._known: dict[Hashable, list[Node]] = {}
 
@@ -104,7 +108,7 @@ class Builder:
 
     def _add(self, equation: JaxprEqn, inputs: tuple[Node, ...], origin: JaxprEqn) -> list[Node]:
         op = equation.primitive.name
-        if op in _CALLS:
+        if op in self._calls:
             if equation.params.get("name") not in DRAWS or not inputs or not is_key(inputs[0]):
                 return self.call(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs, origin)
             op = equation.params["name"]
@@ -118,11 +122,11 @@ class Builder:
         return self._known.setdefault((op, inputs, parameters), nodes)
 
 
-def apply(function: Callable[..., Any], *inputs: Node, origin: JaxprEqn | None = None) -> Any:
+def apply(function: Callable[..., Any], *inputs: Node, origin: JaxprEqn | None = None, plain: bool = False) -> Any:
     """``function``, which is written in JAX, of nodes."""
     shapes = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in inputs]
     closed, results = jax.make_jaxpr(lambda *values: function(*values), return_shape=True)(*shapes)
-    return jax.tree.unflatten(jax.tree.structure(results), Builder().call(closed, inputs, origin))
+    return jax.tree.unflatten(jax.tree.structure(results), Builder(plain).call(closed, inputs, origin))
 
 
 def ancestors(roots: Any, until: Iterable[Node] = ()) -> list[Node]:
@@ -166,6 +170,14 @@ def evaluate(roots: Any, given: Mapping[Node, Any]) -> Any:
                 results[call] = node.compute(*(values[source] for source in node.inputs))
             values[node] = results[call][node.index] if results[call] else None
     return jax.tree.map(values.__getitem__, roots)
+
+
+def value_of(node: Node) -> np.ndarray | None:
+    """A node's array, if it is made from constants alone."""
+    if any(not source.inputs and source.op != "constant" and source.equation is None for source in ancestors(node)):
+        return None
+    with jax.core.eval_context():
+        return np.asarray(evaluate(node, {}))
 
 
 def is_key(array: Any) -> bool:

@@ -101,6 +101,12 @@ def run(
     return carry, Run(kept[0], counts, *kept[1:])
 
 
+def run_step(step: Step, parameters: Sequence[Any], inputs: jax.Array, span: Span, mode: Mode) -> tuple[Carry, Run]:
+    """Run a traced step from rest."""
+    counts = [jnp.zeros(node.shape, node.dtype) for node in step.results.seen.spikes]
+    return run(stepper(step, parameters, span.keys), rest(step, parameters, span.keys), inputs, span, counts, mode)
+
+
 class Stream:
     """``y = stream(x)`` takes one step's (B, F) inputs and gives its (B, K) outputs, as NumPy arrays.
 

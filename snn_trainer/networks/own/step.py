@@ -48,6 +48,7 @@ class Step:
         state: the arrays of the variables that every batch starts afresh.
         keys: the random generators' keys.
         alive: bool (trials,), false for trials that have ended or only fill the batch up.
+        populations: their names.
         lesions: by the population's number, factors on its spikes.
     """
 
@@ -60,6 +61,7 @@ class Step:
     input: Node
     alive: Node
     results: Results
+    populations: tuple[str, ...] = ()
     lesions: dict[int, Node] = field(default_factory=dict)
 
     @property

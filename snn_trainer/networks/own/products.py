@@ -1,0 +1,107 @@
+"""Matrix products and convolutions by weights that are the same at every step, as terms."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...backends.terms import Convolution, Dense
+from .flows import Link, Sum, is_range
+from .graph import Node
+from .operations import refusal
+from .views import View, Views
+
+_MOST_GROUPS = 16  # Several vectors a trial share one matrix, which grows with the square of their number.
+
+
+def dense(views: Views, node: Node, side: int, view: View) -> View:
+    """The result of a ``dot_general`` whose input number ``side`` has this view, and whose other one is the weights."""
+    contracted, grouped = node.params["dimension_numbers"]
+    weights = node.inputs[1 - side]
+    own_free = [axis for axis in range(view.ndim) if axis not in (*contracted[side], *grouped[side])]
+    other_free = [axis for axis in range(len(weights.shape)) if axis not in (*contracted[1 - side], *grouped[1 - side])]
+    view = view.transpose([*grouped[side], *own_free, *contracted[side]])
+    (places,), trial_axis = views.split([view], node)
+    free = range(len(grouped[side]), len(grouped[side]) + len(own_free))
+    if trial_axis is not None and trial_axis not in free:
+        raise refusal(node, "sums over trials")
+
+    outer_shape = places.shape[: places.ndim - len(contracted[side])]
+    vectors = math.prod(outer_shape)
+    if vectors > _MOST_GROUPS:
+        raise refusal(
+            node, f"multiplies {vectors} vectors in each trial. Up to {_MOST_GROUPS}, or a convolution, can be fused"
+        )
+    groups = math.prod(outer_shape[: len(grouped[side])])
+    length = places.size // vectors
+    result_shape = tuple(weights.shape[axis] for axis in other_free)
+    order = [*grouped[1 - side], *contracted[1 - side], *other_free]
+
+    def term(width: int, senders: np.ndarray, chosen: np.ndarray, name: str, delay: int, values: jax.Array) -> Dense:
+        rows = jnp.transpose(values, order).reshape(groups * length, -1).astype(node.dtype)
+        if vectors == 1 and is_range(senders, width) and is_range(chosen - chosen[0], width):
+            return Dense(name, rows[chosen[0] : chosen[0] + width], delay)
+        vector, element = np.divmod(chosen, length)
+        matrix = jnp.zeros((width, vectors, rows.shape[1]), rows.dtype)
+        matrix = matrix.at[senders, vector].add(rows[vector // (vectors // groups) * length + element])
+        return Dense(name, matrix.reshape(width, -1), delay)
+
+    links = [
+        Link(flow, partial(term, flow.width, senders, chosen), weights)
+        for flow, senders, chosen in views.parts(places.ravel())
+    ]
+    total = views.add(Sum(vectors * math.prod(result_shape), links))
+    result = views.view(total.reshape((*outer_shape, *result_shape)), trial_axis)
+    return result if side == 0 else np.moveaxis(result, free, range(-len(free), 0))
+
+
+def convolution(views: Views, node: Node, view: View) -> View:
+    """The result of a convolution, in one or two dimensions, of images with this view."""
+    params = node.params
+    image_order, kernel_order, result_order = params["dimension_numbers"]
+    missing = 4 - view.ndim
+    is_plain = (
+        set(params["lhs_dilation"]) == {1} and params["batch_group_count"] == 1 and np.min(params["padding"]) >= 0
+    )
+    if missing not in (0, 1) or not is_plain:
+        raise refusal(node, "is transposed, cropped or in three dimensions")
+    (places,), trial_axis = views.split([view.transpose(image_order)], node)
+    if trial_axis != 0:
+        raise refusal(node, "does not take one image from each trial")
+    groups = params["feature_group_count"]
+
+    def term(name: str, delay: int, values: jax.Array) -> Convolution:
+        kernel = jnp.transpose(values, kernel_order)
+        kernel = kernel[:, :, None] if missing else kernel
+        if groups > 1:
+            is_own = np.arange(len(kernel))[:, None] // (len(kernel) // groups) == np.arange(groups)
+            kernel = jnp.where(is_own[..., None, None, None], kernel[:, None], 0).reshape(
+                len(kernel), -1, *kernel.shape[2:]
+            )
+        return Convolution(
+            name,
+            kernel,
+            image=(len(places), *[1] * missing, *places.shape[1:]),  # type: ignore[arg-type]
+            stride=(1,) * missing + tuple(params["window_strides"]),  # type: ignore[arg-type]
+            padding=((0, 0),) * missing + tuple((int(low), int(high)) for low, high in params["padding"]),  # type: ignore[arg-type]
+            dilation=(1,) * missing + tuple(params["rhs_dilation"]),  # type: ignore[arg-type]
+            delay=delay,
+        )
+
+    shape = [node.shape[axis] for axis in result_order[1:]]
+    total = views.add(Sum(math.prod(shape), [Link(views.flow(places.ravel(), node), term, node.inputs[1])]))
+    return views.view(total.reshape(shape), 0).transpose(np.argsort(result_order))
+
+
+def channels_last(nodes: list[Node]) -> set[tuple[int, int]]:
+    """(number of axes in a trial, channels) of the images that the convolutions keep with their channels last."""
+    found = set()
+    for node in nodes:
+        if node.op == "conv_general_dilated":
+            image_order, _, result_order = node.params["dimension_numbers"]
+            for order, shape in ((image_order, node.inputs[0].shape), (result_order, node.shape)):
+                if order[1] == len(shape) - 1:
+                    found.add((len(shape) - 1, shape[-1]))
+    return found
