@@ -37,6 +37,7 @@ nav:
   - tutorial-decoding.md
   - Networks:
       - networks.md
+      - own-networks.md
   - Training:
       - training.md
       - mistakes.md

@@ -49,6 +49,7 @@ def test_delays_projections_and_dropout_train_with_one_compile():
     trainer = st.Trainer(built(Recurrent), bp.optim.Adam(lr=0.02), trials, batch_size=4)
     first, key = toys.weights(trainer.net), bm.random.DEFAULT.value
     trainer.opt.lr.step_epoch()
+    assert trainer.backend == "native"
     with toys.compiles() as seen:
         history = trainer.fit(15, progress=False)
     assert len(seen) == 1 and bm.random.DEFAULT.value is key and bm.get_dt() == 0.1

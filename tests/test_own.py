@@ -178,7 +178,7 @@ class Clipped(ByHand):
 )
 def test_what_cannot_be_fused_is_named_with_its_line(kind, cause):
     with pytest.raises(st.InputError, match=cause) as refusal:
-        st.Trainer(built(kind), data=TRIALS, backend="native").backend  # noqa: B018
+        st.Trainer(built(kind), data=TRIALS, backend="native")
     line = re.search(r"test_own.py, line (\d+)", str(refusal.value))[1]
     assert int(line) == kind.update.__code__.co_firstlineno + 1
 

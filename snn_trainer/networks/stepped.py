@@ -17,6 +17,7 @@ import numpy as np
 from ..backends.circuit import Circuit, Span, UnavailableError
 from ..backends.select import BACKENDS
 from ..backends.simulate import Chunking
+from ..backends.stream import Stream
 from ..batch import Batch, as_floats, stored_inputs
 from ..errors import InputError, one_of, warn, whole_number
 from .driver import Driver
@@ -123,7 +124,10 @@ class SteppedDriver(Driver):
         return super().dt * (1 if self._own_dt() or self._data_dt else self.substeps)
 
     def accept_channels(self, channels: int) -> None:
+        is_new = channels != self._channels
         self._channels = channels
+        if is_new and self.requested == "native":
+            self.backend()  # A refusal should not wait for the first batch.
 
     @cached_property
     def sizes(self) -> dict[str, int]:  # type: ignore[override]
@@ -189,20 +193,28 @@ class SteppedDriver(Driver):
                 run = self._run_traced(inputs, span, mode)
         return self._activity(run, mode)
 
-    def stream(self, mode: Mode | None = None) -> loop.Stream:
+    def stream(self, mode: Mode | None = None) -> Stream | loop.Stream:
         mode = mode or Mode()
         self.pull()
-        kept = {id(variable): jnp.copy(variable.value) for variable in self.variables.values()}
+        kept = {id(variable): variable.value for variable in self.variables.values()}
+
+        def parameters(holders: list[Any]) -> list[Any]:
+            present = zip(self._variables_of(holders), arrays_of(holders), strict=True)
+            return [*(kept.get(id(variable), array) for variable, array in present), *self._lesion_factors(mode)]
 
         def prepare(trials: int, channels: int) -> tuple[Step, list[Any], jax.Array]:
+            keys = jnp.arange(trials, dtype=jnp.uint32) + (0 if mode.keys is None else mode.keys[0])
             with self._running(mode):
                 step = self._traced(trials, channels, mode)
-                present = zip(self._variables_of(step.holders), arrays_of(step.holders), strict=True)
-                weights = [kept.get(id(variable), array) for variable, array in present]
-            keys = jnp.arange(trials, dtype=jnp.uint32) + (0 if mode.keys is None else mode.keys[0])
-            return step, [*weights, *self._lesion_factors(mode)], keys
+                return step, parameters(step.holders), keys
 
-        return loop.Stream(prepare, self.substeps)
+        channels = self._channels
+        with self._running(mode):
+            choice = self._choice(channels, mode) if channels and self.substeps == 1 and mode.keys is None else None
+            if not (channels and choice and choice.fusion.keeps_order):
+                return loop.Stream(prepare, self.substeps)
+            circuit = choice.fusion.circuit(parameters(choice.fusion.holders))
+        return Stream(circuit, lambda n: choice.fusion.rest(circuit, *prepare(n, channels)), choice.backend.name)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | ({"substeps": self.substeps} if self.substeps > 1 else {})

@@ -1,5 +1,6 @@
 """Networks in BrainPy's usual style, which are ``bp.DynamicalSystem`` objects."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
@@ -56,10 +57,19 @@ class BrainPyDriver(SteppedDriver):
         return next((float(dt) for dt in (bm.get_dt(), *self._built_with) if dt != _DEFAULT_DT), None)
 
     def _check_dt(self, dt: float) -> None:
-        """A delay's buffer gets its length when it is built."""
+        """A delay's buffer gets its length when it is built, and an integrator its default step."""
         for path, node in self.nodes.items():
+            is_users = not type(node).__module__.startswith(("brainpy.", "snn_trainer."))
+            for name, value in vars(node).items() if is_users and path not in self._warned else ():
+                if isinstance(value, bp.integrators.Integrator) and not math.isclose(value.dt, dt, rel_tol=1e-6):
+                    self._warned.add(path)
+                    warn(
+                        f"The integrator {name} of {_name(path, node)} was built for dt={value.dt:g} ms, and takes "
+                        f"such steps unless its call passes dt={dt:g}. " + self._dt_advice(value.dt, dt * self.substeps)
+                    )
             if isinstance(node, bp.delay.Delay) and node.max_length and node.max_time:
-                if abs(node.max_time / dt - node.max_length) < 1 + 1e-6:
+                steps = node.max_time / dt
+                if node.max_length in (math.floor(steps), math.ceil(steps)):
                     continue
                 built = node.max_time / node.max_length
                 raise InputError(

@@ -22,13 +22,16 @@ def with_own_draws(step: Step) -> Step:
     streams = itertools.count()
 
     def rule(node: Node, original: Node) -> Node:
-        if node.op not in graph.DRAWS or original.inputs[0] not in from_generator or node.shape[:1] != (step.trials,):
+        if node.op not in graph.DRAWS or original.inputs[0] not in from_generator:
+            return node
+        stream = next(streams)
+        if node.shape[:1] != (step.trials,):
             return node
         if node.op == "_normal":
-            return Node("normal", node.shape, node.dtype, value=next(streams), origin=node.origin)
+            return Node("normal", node.shape, node.dtype, value=stream, origin=node.origin)
         _, *settings = node.inputs
         dtype = settings[0].dtype if node.op == "_bernoulli" else node.dtype
-        uniform = Node("uniform", node.shape, dtype, value=next(streams), origin=node.origin)
+        uniform = Node("uniform", node.shape, dtype, value=stream, origin=node.origin)
         return graph.apply(jnp.less if node.op == "_bernoulli" else _stretched, uniform, *settings, origin=node.origin)
 
     return step.rewritten(rule)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...backends.circuit import Circuit, Span, UnavailableError
+from ...backends.circuit import Circuit, Span, State, UnavailableError
 from ...backends.select import Backend
 from ...backends.simulate import simulate
 from ..mode import Mode
@@ -57,7 +57,7 @@ class Fusion:
         """``step`` is the trace for this number of trials, whose reset gives the first state."""
         record = mode.record or mode.voltages
         circuit = self.circuit(parameters, record)
-        state = self._layout.state(circuit, loop.rest(step, parameters, span.keys).state, step.trials)
+        state = self.rest(circuit, step, parameters, span.keys)
         trace = simulate(backend, circuit, inputs, span, state=state, chunking=mode.chunking, mesh=mode.mesh)
         spikes = list(zip(self._layout.spikes, self._reading.spikes, strict=True))
         voltages = zip(self._layout.voltages, self._reading.voltages, strict=True)
@@ -65,18 +65,26 @@ class Fusion:
             taken(trace.outputs, self._reading.output.order).reshape(span.steps, *step.results.seen.output.shape),
             [taken(trace.counts[name], result.order) for name, result in spikes],
             [taken(trace.signals[name], result.order) for name, result in spikes if record],
-            [result and taken(trace.signals[name], result.order) for name, result in voltages],
+            [result and taken(trace.signals[name], result.order) for name, result in voltages if record],
         )
+
+    def rest(self, circuit: Circuit, step: Step, parameters: Sequence[Any], keys: Any) -> State:
+        """The circuit's first state, from the reset in ``step``, which is the trace for that number of trials."""
+        return self._layout.state(circuit, loop.rest(step, parameters, keys).state, step.trials)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the circuit's outputs are the network's as they stand."""
+        return is_range(self._reading.output.order, self._reading.output.flow.width)
 
     def standalone(self, parameters: Sequence[Any]) -> Circuit:
         """The circuit with the network's first state as its own rest."""
         step = self._step
         circuit = self.circuit(parameters)
-        rest = loop.rest(step, parameters, np.arange(step.trials, dtype=np.uint32)).state  # type: ignore[arg-type]
-        blocks, lines = self._layout.state(circuit, rest, step.trials)
+        blocks, lines = self.rest(circuit, step, parameters, np.arange(step.trials, dtype=np.uint32))
         if any((values != values[0]).any() for values in jax.tree.leaves(blocks)) or any(map(np.any, lines.values())):
             raise UnavailableError("its first state is random, or a delay does not start empty")
-        if not is_range(self._reading.output.order, circuit.widths()[self._layout.output]):
+        if not self.keeps_order:
             raise UnavailableError("its outputs are repeated or put in another order")
         pairs = zip(circuit.blocks, blocks, strict=True)
         return replace(circuit, blocks=tuple(replace(block, rest=tuple(x[0] for x in own)) for block, own in pairs))
