@@ -8,6 +8,7 @@ import brainpy.math as bm
 import brainstate
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from ..batch import SpikeList
 from .circuit import INPUT, Arrays, Block, Circuit, Span, State, Trace
@@ -15,6 +16,7 @@ from .draws import Moment
 from .terms import Past
 
 Signals = dict[str, jax.Array]
+_PORT = "port"
 
 
 def step(
@@ -29,7 +31,8 @@ def step(
     states = []
     for block, own in zip(blocks, state.blocks, strict=True):
         like = jnp.zeros((len(moment.keys), block.width), dtype)
-        own, outputs = block.step(own, port_values(block, past, moment), like)
+        ports = tuple(checkpoint_name(value, _PORT) for value in port_values(block, past, moment))
+        own, outputs = block.step(own, ports, like)
         states.append(own)
         sent.update(zip(block.outputs, outputs, strict=True))
     lines = {name: jnp.concatenate([sent[name][None], line[:-1]]) for name, line in state.lines.items()}
@@ -64,8 +67,8 @@ def run(circuit: Circuit, inputs: Any, state: State, span: Span) -> Trace:
     """Every block at every step. On a CPU that beats products over all steps, whose arrays miss the cache."""
     widths = circuit.widths()
 
-    # Only the state and the products' results are stored for the backward pass: the rest is cheaper to redo.
-    @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+    # Only the state and the ports' sums are stored for the backward pass: the rest is cheaper to redo.
+    @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(_PORT))
     def body(carry: tuple[State, Signals], time: jax.Array, x: jax.Array) -> tuple[tuple[State, Signals], Signals]:
         state, counts = carry
         alive = (time < span.lengths)[:, None]
