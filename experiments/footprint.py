@@ -16,10 +16,20 @@ import snn_trainer as st
 COMMAND = [sys.executable, "-m", "snn_trainer"]
 
 
-def seconds_to_help() -> float:
+def seconds(*command: str) -> float:
     start = time.perf_counter()
-    subprocess.run([*COMMAND, "--help"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+def one_epoch_beside_the_import(trials: str) -> dict[str, float]:
+    """With warm caches. The two take turns, as the machine's speed drifts."""
+    with tempfile.TemporaryDirectory() as run:
+        train = [*COMMAND, "train", trials, "--epochs", "1", "--out", run, "--overwrite", "--quiet"]
+        seconds(*train)
+        turns = [(seconds(*train), seconds(sys.executable, "-c", "import brainpy")) for _ in range(5)]
+    one_epoch, importing = map(statistics.median, zip(*turns, strict=True))
+    return {"one_epoch_s": one_epoch, "import_brainpy_s": importing}
 
 
 def seconds_to_first_update() -> float:
@@ -48,11 +58,14 @@ def megabytes_by_update() -> dict[int, int]:
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    seconds_to_first_update()  # Fills the kernel cache.
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", metavar="FILE", help="also time one epoch of train on this trials file")
+    trials_file = parser.parse_args().trials
+    seconds_to_first_update()  # Fills the caches.
     results = {
-        "help_s": statistics.median(seconds_to_help() for _ in range(5)),
+        "help_s": statistics.median(seconds(*COMMAND, "--help") for _ in range(5)),
         "first_update_s": statistics.median(seconds_to_first_update() for _ in range(3)),
+        **(one_epoch_beside_the_import(trials_file) if trials_file else {}),
         "resident_mb_by_update": megabytes_by_update(),
     }
     print(json.dumps(results, indent=2))
