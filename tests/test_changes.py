@@ -131,6 +131,9 @@ def test_every_public_attribute_takes_effect_or_raises():
     for name in names - {*OTHER, *SAME_NUMBERS, "by_length", "debug"}:
         with pytest.raises(AttributeError, match=name):
             setattr(trainer, name, None)
+    for name in ("signs", "masks"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(trainer, name, {"*": 1})
     for name, value in SAME_NUMBERS.items():
         before = getattr(trainer, name)
         setattr(trainer, name, value)

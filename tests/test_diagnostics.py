@@ -1,5 +1,6 @@
 """Health warnings, watched values, and the mistakes that newcomers to JAX make."""
 
+import brainpy as bp
 import brainpy.math as bm
 import jax.numpy as jnp
 import numpy as np
@@ -195,3 +196,21 @@ def test_a_result_no_better_than_a_constant_guess_is_named(recwarn):
 
     blind = st.Classifier(toys.Linear(2), data=st.Trials(0 * inputs, np.arange(60) % 4 // 3))
     assert "accuracy is 75%, and always answering the commonest class gets 75%" in said(blind)
+
+
+def test_debug_shows_numbers_inside_a_users_network_with_brainpy_neurons():
+    class Curious(toys.Linear):
+        def update(self, x):
+            seen.append(float(x.sum()))
+            return super().update(x)
+
+    def gradient(last, **options):
+        with bm.training_environment(dt=1.0):
+            net = bp.Sequential(toys.Linear(2), bp.dyn.Lif(2, V_rest=0.0, V_reset=0.0, V_th=0.05), last(1, 2))
+        trainer = st.Trainer(net, toys.sgd(), backend="loop", **options)
+        trainer.train(*toys.batch(steps=3))
+        return np.asarray(net[0].w.value)
+
+    seen = []
+    np.testing.assert_allclose(gradient(Curious, debug=True), gradient(toys.Linear), atol=1e-6)
+    assert len(seen) == 3 and max(seen) >= 1

@@ -91,10 +91,12 @@ def test_noise_follows_the_seed_and_is_each_trials_own(noisy):
     same = st.Trials(np.repeat(toys.trials().inputs[:, :1], 10, axis=1))
     quiet = noisy.predict(same)
     first = noisy.predict(same, noise=True, seed=1)
-    assert np.ptp(quiet, axis=1).max() == 0 and len(np.unique(first[-1])) == 10
+    assert np.ptp(quiet, axis=1).max() == 0
     assert np.array_equal(noisy.predict(same[:6], noise=True, seed=1), first[:, :6])
     assert not np.allclose(noisy.predict(same, noise=True, seed=2), first)
-    np.testing.assert_allclose(noisy.record(same, noise=True, seed=1).outputs, first, atol=1e-6)
+    recording = noisy.record(same, noise=True, seed=1)
+    np.testing.assert_allclose(recording.outputs, first, atol=1e-6)
+    assert len(np.unique(recording.voltages["layers.0"][-1], axis=0)) == 10
 
 
 def test_a_lesion_is_a_network_without_those_neurons_and_a_stream_is_the_whole_run(noisy):

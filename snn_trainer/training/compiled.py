@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..networks import Driver
 from ..networks.stepped import SteppedDriver
 from ..parallel import Placement
-from . import eager, watch
+from . import watch
 from .update import Updater
 
 # Updates share a call where each is so small that the call would take longer.
@@ -121,7 +121,7 @@ class Compiled:
         undone = passing + [(variable, variable.value) for variable in self._lasting()]
         watched: dict[str, float] = {}
         try:
-            with watch.showing(label, watched), eager.showing_numbers(), jax.disable_jit(has_own_step):
+            with watch.showing(label, watched), jax.disable_jit(has_own_step):
                 result = step(*jax.tree.map(jnp.asarray, args))
             undone = passing if keep else undone
         finally:
@@ -155,9 +155,10 @@ class Compiled:
 
     def forget(self) -> None:
         self.release()
-        self._programs.clear()
         self._jitted.clear_cache()
-        gc.collect()  # While the old step lives, JAX reuses its copy of a NumPy array that has changed in place.
+        if self._programs:
+            self._programs.clear()
+            gc.collect()  # While the old step lives, JAX reuses its copy of a NumPy array that has changed in place.
 
     def _send(self) -> None:
         """Make the call that has been filled so far."""

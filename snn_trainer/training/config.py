@@ -61,8 +61,6 @@ def describe(
             "window": repr(trainer.window),
             "augment": augment_settings(trainer.augment),
             "lr_scale": trainer.lr_scale and dict(trainer.lr_scale),
-            "signs": _digests(trainer.signs),
-            "masks": _digests(trainer.masks),
         },
         "network": driver.describe(),
         "optimiser": updater.describe(),
@@ -77,10 +75,10 @@ def _plain(config: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(config, default=lambda value: np.asarray(value).tolist()))
 
 
-def _digests(arrays: Mapping[str, np.ndarray] | None) -> dict[str, str] | None:
+def digests(arrays: Mapping[str, Any] | None) -> dict[str, str] | None:
     if not arrays:
         return None
-    return {path: f"{zlib.crc32(values.astype(np.float32).tobytes()):08x}" for path, values in arrays.items()}
+    return {path: f"{zlib.crc32(np.asarray(x, np.float32).tobytes()):08x}" for path, x in arrays.items()}
 
 
 class Saved(NamedTuple):

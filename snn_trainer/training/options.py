@@ -1,11 +1,9 @@
 """A Trainer's settings, which are checked whenever one is set."""
 
 from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
 from typing import Any
 
 import brainpy.math as bm
-import numpy as np
 
 from ..backends.simulate import Chunking
 from ..errors import InputError, one_of, positive, whole_number
@@ -17,7 +15,7 @@ from .tracing import KEPT, has_tracer, users_line
 
 RULES = ("bptt", "eprop")
 
-_FIXED = ("net", "opt", "devices", "substeps", "signs", "masks")
+_FIXED = ("net", "opt", "devices", "substeps")
 _TYPES: dict[str, tuple[Any, str]] = {
     "window": (Window, "a window such as st.after()"),
     "augment": (Augment | None, "st.Augment(...)"),
@@ -49,16 +47,13 @@ class Options:
     debug: bool
     rule: str
     substeps: int
-    signs: Mapping[str, np.ndarray] | None
-    masks: Mapping[str, np.ndarray] | None
 
-    def __init__(self, substeps: int, signs: Mapping[str, Any] | None, masks: Mapping[str, Any] | None) -> None:
+    def __init__(self, substeps: int) -> None:
         vars(self)["substeps"] = whole_number("substeps", substeps)
-        vars(self)["signs"] = _read_only("signs", signs)
-        vars(self)["masks"] = _read_only("masks", masks)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED:
+        # An array under one of the last two names is a subclass's own.
+        if name in _FIXED or (name in ("signs", "masks") and isinstance(value, Mapping)):
             raise FixedError(f"A Trainer's {name} cannot be changed. Make another Trainer with {name}=.")
         if name == "data":
             value = checked_source(name, value)
@@ -98,15 +93,3 @@ def _check(name: str, value: Any, now: Mapping[str, Any]) -> None:
             if now.get(option) is not None:
                 kind = "a data set" if is_data_set else "a callable or a loader, which makes its own batches"
                 raise InputError(f"{option} has no effect on {kind}. Leave it out.")
-
-
-def _read_only(name: str, arrays: Any) -> Mapping[str, np.ndarray] | None:
-    """A copy that raises when it is changed in place, since such a change would have no effect."""
-    if arrays is None:
-        return None
-    if not isinstance(arrays, Mapping):
-        raise InputError(f"{name} must be a dict from a weight's attribute path to an array, not {arrays!r}.")
-    copies = {path: np.array(values) for path, values in arrays.items()}
-    for values in copies.values():
-        values.flags.writeable = False
-    return MappingProxyType(copies)

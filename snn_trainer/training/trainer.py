@@ -107,7 +107,7 @@ class Trainer(Options):
         signs: Mapping[str, Any] | None = None,
         masks: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(substeps, signs, masks)
+        super().__init__(substeps)
         self.batch_size = batch_size
         self.by_length = by_length
         self.data = data
@@ -124,9 +124,10 @@ class Trainer(Options):
         self.debug = debug
         self._placement = Placement(devices)
         self._driver = driver_for(net, backend, self.substeps, signs, masks)
+        self._constraints = {"signs": config.digests(signs), "masks": config.digests(masks)}
         self._checker = Checker(self._driver, classes=self._has_classes, width=self._known_width())
         if isinstance(self.data, Trials):
-            self.check(self.data)
+            self._checker.scoring(self.data, self.window)
             if backend == "native":
                 self._driver.backend()  # Raises now where it cannot be had.
         self._passes = Passes(self._driver)
@@ -241,7 +242,7 @@ class Trainer(Options):
         check_fit(epochs, self.data, validation, run, resume, overwrite, monitor, patience, checkpoint_every, notes)
         for source in (self.data, validation):
             if isinstance(source, Trials):
-                self.check(source)
+                self._checker.scoring(source, self.window)
         state = self._progress
         total = epochs + (0 if resume else state.epochs.rows)
         held_out = config.identify(validation)
@@ -267,10 +268,11 @@ class Trainer(Options):
         """One update on X (T, B, F), Y and onset (B,). Returns the loss before it."""
         state = self._progress
         trials = from_arrays(X, Y, onset)
-        self.check(trials)
+        self._checker.scoring(trials, self.window)
         batch = self._batches.single(trials, state.shapes, seed=(self.seed, state.started))
         self._notice_changes(self._summed_scores)
         state.note(self._start_update(batch, progress=min(state.started / 500, 1.0)), state.by_hand)
+        self._compiled.release()  # Also where a callback of fit calls this.
         Health(self._driver).after_single_update(state)
         return state.loss
 
@@ -292,7 +294,7 @@ class Trainer(Options):
         """
         self.data = self.data if data is None else data
         if isinstance(self.data, Trials):
-            self.check(self.data)
+            self._checker.scoring(self.data, self.window)
         self._batches.pad_to(steps)
         self._weights.restart()
         self._progress = TrainingState(list(self._updater.trained))
@@ -346,7 +348,7 @@ class Trainer(Options):
 
     def input_gradients(self, trials: Trials) -> Any:
         """The gradient of each trial's own loss with respect to its inputs, in the shape that the inputs came in."""
-        self.check(trials)
+        self._checker.scoring(trials, self.window)
         return self._runner(self._input_slopes).like_inputs(trials)
 
     @contextmanager
@@ -475,7 +477,8 @@ class Trainer(Options):
 
     def _config(self, epochs: int, validation: Any, monitor: str) -> dict[str, Any]:
         own = {"classifies": self._has_classes, "hooks": list(self._own_hooks()), "monitor": monitor}
-        return config.describe(self, own, self._driver, self._updater, self.devices, epochs, validation)
+        own |= self._constraints
+        return config.describe(self, own, self._driver, self._updater, self._placement.devices, epochs, validation)
 
     # What evaluation compiles.
 

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,7 @@ from ..state import TrainingState
 from .base import Callback
 
 _REFUSAL = b"refused: "
+_figures = itertools.count()  # Drawn by this process.
 
 
 class Checkpoints(Callback):
@@ -84,7 +86,8 @@ class Checkpoints(Callback):
             if not folder.metrics():
                 folder.write_json("metrics.json", state.scores())
             plots.loss(folder.path, path=folder.path / "loss.png")
-            gc.collect()  # A figure is a cycle of some 5 MB, and a loop of fits would pile them up.
+            if next(_figures):
+                gc.collect()  # A figure is a cycle of some 5 MB, and a loop of fits would pile them up.
         except (OSError, InputError) as error:
             warn(f"The checkpoint is saved, but not metrics.json or loss.png: {error}")
 
