@@ -165,7 +165,7 @@ def test_tensorboard_gets_each_epochs_loss(tmp_path):
 def test_a_layer_that_falls_silent_later_is_named_at_the_end_and_the_advice_revives_it():
     def silence(trainer, row):
         if row["epoch"] == 2:
-            trainer.net.layers[0].W.value *= 1e-4
+            trainer.net.layers[0].W.value *= 1e-2
 
     trials = toys.trials()
     trainer = st.Trainer(toys.stack(), toys.sgd(0.0), trials)

@@ -63,6 +63,7 @@ class Weights:
         self._driver.push()
         for variable, value in self._first_of_opt:
             variable.value = value
+        self._updater.in_ranges = True
         if self._was_fresh:
             self._driver.unsettle()
 
