@@ -42,6 +42,7 @@ nav:
       - training.md
       - mistakes.md
       - runs.md
+      - eprop.md
       - scaling.md
       - gpu.md
   - Data:

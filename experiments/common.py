@@ -11,13 +11,13 @@ from typing import Any
 import snn_trainer as st
 
 
-def flags(name: str, about: str | None, *, epochs: int, data: str | None = None) -> argparse.ArgumentParser:
+def flags(name: str, about: str | None, *, epochs: int | None, data: str | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
     if data is not None:
         parser.add_argument("--data", type=Path, metavar="DIR", help=f"the folder of {data}; default: download them")
     parser.add_argument("--out", type=Path, default=Path("runs", name), metavar="RUN", help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, metavar="S")
-    parser.add_argument("--epochs", type=int, default=epochs, metavar="N", help="default: %(default)s")
+    parser.add_argument("--epochs", type=int, default=epochs, metavar="N", help=f"default: {epochs or 'see above'}")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="continue the run in RUN")
     existing.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
@@ -26,8 +26,9 @@ def flags(name: str, about: str | None, *, epochs: int, data: str | None = None)
 
 def run(experiment: Callable[[argparse.Namespace], dict[str, Any]], parser: argparse.ArgumentParser) -> None:
     """Run the experiment and write its scores to metrics.json. Bad input ends it with one message."""
-    args, start = parser.parse_args(), time.perf_counter()
-    if args.epochs < 1 or args.seed < 0:
+    args = parser.parse_args()
+    start = time.perf_counter()
+    if (args.epochs is not None and args.epochs < 1) or args.seed < 0:
         parser.error("--epochs must be at least 1, and --seed at least 0.")
     try:
         metrics = experiment(args)

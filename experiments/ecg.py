@@ -2,21 +2,23 @@
 
 The data are the QT Database (Laguna, Mark, Goldberger and Moody), encoded as events by Yin, Corradi and Bohté.
 Published scores count the steps that have no label as class 0. ``test_accuracy`` follows them, and
-``test_labelled_accuracy`` leaves those steps out.
+``test_labelled_accuracy`` leaves those steps out. Without --epochs, 36 neurons train for 240 and 96 for 90.
 """
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-import brainpy as bp
 import common
 import numpy as np
+import optax
 from scipy.io import loadmat
 
 import snn_trainer as st
 
 DT = 4.0
+BATCH = 16
+PUBLISHED_NEURONS = 36
 
 
 def load(file: Path, *, labelled_only: bool = False) -> st.Trials:
@@ -32,21 +34,28 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
     training, validation = load(folder / "QTDB_train.mat").split(0.05, seed=args.seed)
     test = load(folder / "QTDB_test.mat")
 
+    # A small network underfits, so it gets more epochs, larger steps and less dropout.
+    size = args.neurons / PUBLISHED_NEURONS
+    args.epochs = args.epochs or max(1, round(240 / size))
+    peak_rate = min(0.04, 0.04 / size)
+    dropout = min(0.15, 0.02 * size)
     cell = st.AdLIF(tau=(8.0, 100.0), surrogate=st.surrogates.Exponential(height=0.5))
     net = st.Stack(
         st.Spiking(training.channels, args.neurons, cell, recurrent=True),
-        st.Dropout(0.05),
+        st.Dropout(dropout),
         st.Spiking(args.neurons, args.neurons, cell, recurrent=True),
-        st.Dropout(0.05),
-        st.Readout(args.neurons, 6, tau=12.0),
+        st.Dropout(dropout),
+        st.Readout(args.neurons, 6, tau=st.Parameter(12.0, bounds=(4.0, 24.0))),
         dt=DT,
         seed=args.seed,
     )
+    updates = args.epochs * -(-len(training) // BATCH)
+    schedule = optax.warmup_cosine_decay_schedule(peak_rate / 10, peak_rate, updates // 30, updates)
     trainer = st.Classifier(
         net,
-        bp.optim.Adam(lr=bp.optim.CosineAnnealingLR(0.01, args.epochs)),
+        optax.adam(schedule),
         training,
-        batch_size=16,
+        batch_size=BATCH,
         clip_norm=1.5,
         augment=st.Augment(stretch=(0.9, 1.1)),
         seed=args.seed,
@@ -61,7 +70,7 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parser = common.flags("ecg", __doc__, epochs=80, data="QTDB .mat files")
+    parser = common.flags("ecg", __doc__, epochs=None, data="QTDB .mat files")
     parser.add_argument(
         "--neurons", type=int, default=96, help="in each of the two layers; 36 in the published network"
     )

@@ -22,7 +22,7 @@ import snn_trainer as st
 BANDS = 40
 DT = 10.0
 DROPOUT = 0.15
-LONGEST_DELAY = 250.0
+LONGEST_DELAY = 150.0
 
 
 def log_mel(file: Path) -> np.ndarray:

@@ -15,7 +15,8 @@ import numpy as np
 import snn_trainer as st
 
 DT = 0.3
-SHOWN, ANSWERED = 101, 20  # Steps.
+SHOWN = 101  # Steps.
+ANSWERED = 20
 
 
 def load(folder: Path, part: str) -> st.Trials:

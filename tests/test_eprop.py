@@ -36,6 +36,7 @@ class Wobbly(st.Cell):
 
 
 CELLS = [st.LIF(), st.CubaLIF(reset="subtract"), st.ALIF(refractory=2.0), st.AdLIF(), Leaky(), Wobbly()]
+CELLS += [st.CobaLIF(), st.TwoCompartmentLIF()]
 
 
 def draw(cell, inputs, size, seed, gain=1.0):
@@ -43,6 +44,7 @@ def draw(cell, inputs, size, seed, gain=1.0):
     own = {name: parameter.draw(name, size, rng) for name, parameter in cell.parameters(1.0).items()}
     weights = {"W": rng.normal(0, gain, (inputs, size)), "V": rng.normal(0, 0.2, (size, size))}
     drawn = {"own": own, "bias": rng.uniform(0, 1, size), **weights}
+    drawn["other ports"] = [rng.uniform(0, 1, (inputs, size)) for _ in cell.ports[1:]]
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), drawn)
 
 
@@ -59,7 +61,8 @@ def block(cell, layer, source, name, recurrent):
 
     terms = (Dense(source, layer["W"]), *([Dense(name, layer["V"], 1)] if recurrent else []))
     values = tuple(jnp.broadcast_to(value, size) for value in constants.values())
-    return Block(function, size, (name,), (Port(terms, layer["bias"]),), values, tuple(cell.state.values()))
+    ports = Port(terms, layer["bias"]), *(Port((Dense(source, weights),)) for weights in layer["other ports"])
+    return Block(function, size, (name,), ports, values, tuple(cell.state.values()))
 
 
 def by_rule(cells, layers, inputs, lengths):
@@ -82,8 +85,9 @@ def by_hand(cells, layers, inputs, lengths, feedback=stop_gradient):
                 after.append(cell.step(constants, state, x @ layer["W"] + layer["bias"]))
                 continue
             rest = feedback(spikes) @ layer["V"] + layer["bias"]
-            kept, _ = cell.step(constants, state, stop_gradient(x) @ layer["W"] + rest)
-            _, x = cell.step(constants, state, x @ layer["W"] + rest)
+            others = [stop_gradient(x) @ weights for weights in layer["other ports"]]
+            kept, _ = cell.step(constants, state, stop_gradient(x) @ layer["W"] + rest, *others)
+            _, x = cell.step(constants, state, x @ layer["W"] + rest, *others)
             after.append((kept, x))
         return after, (after[-1][1], after[0][1])
 

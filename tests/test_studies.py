@@ -50,8 +50,22 @@ def test_fsdd(script, run, tmp_path):
     for digit in range(3):
         for take in (0, 5, 9, 10, 30, 49):
             tone(tmp_path / f"{digit}_ann_{take}.wav", 400 * (digit + 1), samples=400 + 10 * take)
-    assert list(map(len, script("fsdd").load(tmp_path))) == [9, 6, 3]
+    assert list(map(len, script("fsdd").Recordings(tmp_path).split())) == [9, 6, 3]
     assert 0 <= run("fsdd", "--data", tmp_path)["test_accuracy"] <= 1
+
+
+def test_a_new_speaker_takes_no_part_in_training_or_its_scaling(script, tmp_path):
+    for speaker, samples in (("ann", 400), ("bob", 800)):
+        for take in (0, 5, 10):
+            tone(tmp_path / f"1_{speaker}_{take}.wav", samples + 30 * take, samples=samples)
+    training, validation, test = script("fsdd").Recordings(tmp_path).split(new_speaker="bob")
+    assert [part.lengths.tolist() for part in (training, validation, test)] == [[6, 6], [6], [11, 11, 11]]
+    np.testing.assert_allclose(np.asarray(training.inputs)[:6].mean((0, 1)), 0, atol=1e-4)
+
+
+def test_the_gru_has_as_many_parameters_as_the_spiking_network(script):
+    gru, adlif = (script("common").parameters(script("fsdd").NETWORKS[name](0)) for name in ("gru", "adlif"))
+    assert gru == pytest.approx(adlif, rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["fsdd", "ecg", "yinyang", "lick"])

@@ -12,7 +12,7 @@ from ..backends import cuda_check
 from ..backends.circuit import Circuit, Span
 from ..backends.select import Backend, native, select
 from ..backends.simulate import simulate
-from ..cells import ALIF, LIF, AdLIF, Cell, CubaLIF, Leaky, Parameter
+from ..cells import ALIF, LIF, AdLIF, Cell, CobaLIF, CubaLIF, Leaky, Parameter, TwoCompartmentLIF
 from ..networks import Conv, Dropout, Network, Population, Projection, Readout, Spiking, Stack, SumPool
 from ..networks.mode import Mode
 from ..training import Classifier
@@ -27,7 +27,7 @@ _UPDATES = 8
 
 def networks() -> dict[str, Network]:
     """Between them: each built-in cell, with and without recurrence, and each kind of projection."""
-    cells = [AdLIF(), LIF(), CubaLIF(), ALIF(refractory=2.0)]
+    cells = [AdLIF(), LIF(), CubaLIF(), ALIF(refractory=2.0), CobaLIF(), TwoCompartmentLIF()]
     areas = Network(
         inputs=_CHANNELS,
         populations={"first": Population(40, noise=0.1), "second": Population(24), "out": Population(3, Leaky())},
@@ -54,7 +54,7 @@ def side_by_side(cell: Cell) -> Network:
         inputs=_CHANNELS,
         populations={**populations, "out": Population(3, Leaky())},
         projections=[
-            *(Projection("input", name) for name in populations),
+            *(Projection("input", name, port=port) for name in populations for port in cell.ports),
             Projection("recurrent", "recurrent"),
             *(Projection(name, "out") for name in populations),
         ],
@@ -72,7 +72,7 @@ def difference(network: Network) -> str | None:
     circuit = network.circuit(Mode(training=True))
     ours, reference = (jax.jit(partial(_results, select(name, circuit))) for name in ("native", "loop"))
     for seed in range(3):
-        inputs = np.random.default_rng(seed).normal(0, 15, (max(_LENGTHS), len(_LENGTHS), _CHANNELS))
+        inputs = 15 * np.random.default_rng(seed).poisson(0.5, (max(_LENGTHS), len(_LENGTHS), _CHANNELS))
         found, expected = jax.device_get([run(circuit, inputs.astype(np.float32)) for run in (ours, reference)])
         fault = cuda_check.difference(found, expected)
         if not all(count.any() for count in expected["spike counts"].values()):
