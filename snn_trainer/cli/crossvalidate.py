@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="FOLDER", help="for the tables, predictions, figure and runs; required")
     add("--folds", type=int, metavar="K", help="default 5")
     add("--shuffles", type=int, metavar="N", help="train N more times on shuffled targets, for a p-value")
-    add("--validation", type=flags.share_or_file, metavar="SHARE", help="of a fold's training part; default 0.1")
+    add("--validation", type=flags.share_or_file, metavar="SHARE", help="of a fold's training part, to pick the epoch")
     add("--seed", type=int, metavar="S", help="of the folds, the shuffles and the networks; default 0")
     add("--json", action="store_true", help="print a JSON list with one object a file, and nothing else")
     existing = parser.add_mutually_exclusive_group().add_argument

@@ -14,7 +14,7 @@ from ..training import Trainer
 from ..trials import Trials
 from . import trainers
 from .folds import Fold
-from .recipe import Recipe, choose, for_fine_tuning
+from .recipe import Recipe, choose, for_fine_tuning, for_folds
 
 _SPEED = ("remat", "micro_batch", "devices")
 _FOR_ANY_TRAINER = ("epochs", "patience", "validation")
@@ -31,7 +31,7 @@ class Learner:
         if trainer is None:
             backend = settings.pop("backend", "auto")
             self._speed = {name: settings.pop(name) for name in _SPEED if name in settings}
-            defaults = choose(trials)
+            defaults = choose(trials) if "patience" in settings else for_folds(trials)
             if "start_from" in settings:
                 defaults = for_fine_tuning(defaults, str(settings["start_from"]))
             self.recipe = defaults.with_settings(settings)

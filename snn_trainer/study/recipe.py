@@ -18,6 +18,7 @@ SPIKING_POOLS = ("count", "first_spike")
 _OF_A_NEW_NETWORK = ("hidden", "cell", "recurrent", "dropout", "input_dropout", "scale", "delays")
 _FEW_TRIALS = 600
 _BEAT_MS = 50.0  # The bin in which behaviour is usually decoded.
+_FEWEST_PIECES = 250  # Those of a short recording overlap more, or its epochs would have too few updates.
 _SHORTEST = 40  # The steps that a continuous recording needs.
 
 
@@ -134,6 +135,12 @@ def choose(trials: Trials) -> Recipe:
     return replace(_by_size(len(trials)), scale_inputs=not counts, scale_targets=not classes)
 
 
+def for_folds(trials: Trials) -> Recipe:
+    """A tenth of a small fold is too few trials to pick an epoch by, so it trains on all, as its baseline does."""
+    recipe = choose(trials)
+    return replace(recipe, validation=0.0) if len(trials) < _FEW_TRIALS and not trials.per_step else recipe
+
+
 def for_fine_tuning(recipe: Recipe, source: str) -> Recipe:
     """Gentler steps, and the window and the pooling that the run was trained with."""
     recipe = replace(recipe, lr=recipe.lr / 5, scale_inputs=False, scale_targets=False)
@@ -166,7 +173,7 @@ def _decoder(trials: Trials) -> Recipe:
         input_dropout=min(0.35, trials.channels / 300),  # Few channels cannot stand in for each other.
         lr=0.005,
         batch_size=32 if examples >= 400 else 16,
-        epochs=int(np.clip(20_000 // examples, 20, 80)),
+        epochs=int(np.clip(20_000 // examples, 20, 50 if pieces else 80)),
         calibrate=0.08 / beat**0.5,
         scale_inputs=True,
         tau=(beat_ms / 2, 4 * beat_ms),
@@ -180,4 +187,5 @@ def _pieces(recording: Trials, beat: int) -> Pieces:
     if steps < _SHORTEST:
         raise InputError(f"A recording of {steps} steps is too short to split in time: it needs at least {_SHORTEST}.")
     length = min(60 * beat, steps // 6)
-    return Pieces(length, stride=length // 3, warmup=length // 6)
+    stride = np.clip(recording.lengths.sum() // _FEWEST_PIECES, 1, length // 3)
+    return Pieces(length, int(stride), warmup=length // 6)
