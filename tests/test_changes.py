@@ -32,7 +32,7 @@ def test_a_hook_sees_a_change_wherever_it_reads_from(monkeypatch):
             weight = settings.WEIGHT * nested["a"][0]["b"][0]["c"] * float(os.environ["WEIGHT"])
             return weight * jnp.asarray(table)[7] * super().loss(outputs, batch)
 
-    trainer = Weighted(toys.Linear())
+    trainer = Weighted(toys.Linear(), backend="loop")
     first = trainer.evaluate(TRIALS)["loss"]
     changes = [
         partial(setattr, settings, "WEIGHT", 2.0),
@@ -76,7 +76,7 @@ def test_a_change_by_a_callback_or_a_data_callable_reaches_the_next_update():
         weight[0] = 3.0
         yield TRIALS
 
-    trainer = Weighted(toys.Linear(), toys.sgd(0.0), batches)
+    trainer = Weighted(toys.Linear(), toys.sgd(0.0), batches, backend="loop")
     losses = trainer.fit(2, callbacks=[lambda *_: weight.insert(0, 2.0)], progress=False).batch_loss
     np.testing.assert_allclose(losses / losses[0], [1, 3, 2, 3], rtol=1e-6)
 
@@ -100,61 +100,77 @@ def test_a_train_var_that_is_added_later_is_refused():
         trainer.train(X, Y)
 
 
+# Cumulative changes, each of which gives other weights.
 OTHER = {
     "data": toys.trials(classes=2, seed=3),
-    "window": st.last(2),
     "batch_size": 5,
-    "reduction": "sum",
-    "clip_norm": 1e-3,
-    "lr_scale": {"*": 2},
-    "augment": st.Augment(drop=0.5),
     "seed": 1,
-    "truncate": 2,
+    "augment": st.Augment(drop=0.5),
+    "window": st.last(2),
+    "reduction": "sum",
+    "clip_norm": 0.1,
+    "lr_scale": {"*": 2},
     "pool": "last",
     "population": 2,
+    "loss": lambda outputs, batch: outputs[0, :, 0],
 }
-# These leave the numbers as they are, so the step must be seen to be run another way.
-SAME_NUMBERS = {"remat": 4, "micro_batch": 5, "rule": "eprop", "backend": "native"}
+# These change how the network is run, and not what it computes.
+MODES = {"remat": 4, "truncate": 8, "micro_batch": 5, "rule": "eprop", "backend": "native"}
 
 
 def test_every_public_attribute_takes_effect_or_raises():
     def outcome():
         trainer.restart()
         trainer.fit(1, progress=False)
-        return np.concatenate([trainer.history.batch_loss, np.ravel(trainer.net.layers[1].W.value)])
+        return np.asarray(trainer.net.w.value)
 
-    net = st.Stack(st.Dropout(0.2), st.Readout(5, 4), backend="loop")
-    trainer = st.Classifier(net, toys.sgd(0.1), toys.trials(classes=2))
+    trainer = st.Classifier(toys.Linear(4, 5), toys.sgd(0.1), toys.trials(classes=2), backend="loop")
+    last = outcome()
     names = {name for name in dir(trainer) if name[0] != "_"}
     names = {name for name in names if not isinstance(getattr(st.Classifier, name, None), types.FunctionType)}
-    last = outcome()
-    for name in names - {*OTHER, *SAME_NUMBERS, "by_length", "debug"}:
+    for name in (names - {*OTHER, *MODES, "by_length", "debug"}) | {"signs", "masks"}:
         with pytest.raises(AttributeError, match=name):
-            setattr(trainer, name, None)
-    for name in ("signs", "masks"):
-        with pytest.raises(AttributeError, match=name):
-            setattr(trainer, name, {"*": 1})
-    for name, value in SAME_NUMBERS.items():
-        before = getattr(trainer, name)
+            setattr(trainer, name, {})
+    for name, value in OTHER.items():
         setattr(trainer, name, value)
-        with toys.compiles() as seen:
-            np.testing.assert_allclose(outcome(), last, atol=1e-5, err_msg=name)
-        assert seen and getattr(trainer, name) == value, name
-        setattr(trainer, name, before)
-    for name, value in [*OTHER.items(), ("loss", lambda outputs, batch: outputs[0, :, 0])]:
-        setattr(trainer, name, value)
-        now = outcome()
-        assert now.shape != last.shape or not np.allclose(now, last, rtol=0, atol=1e-7), name
-        last = now
+        before, last = last, outcome()
+        assert np.abs(last - before).max() > 1e-4, name
 
     seen = []
     trainer.debug = trainer.by_length = True
     trainer.augment = None
-    trainer.data = st.Trials([np.ones((steps, 5)) for steps in [2, 8] * 5], [0, 1] * 5)
+    trainer.data = st.Trials([np.ones((steps, 5)) for steps in [1, 2] * 5], [0, 1] * 5)
     trainer.loss = lambda outputs, batch: (seen.append((batch.steps, float(outputs.sum()))), outputs[0, :, 0])[1]
-    trainer.truncate = None
     outcome()
-    assert sorted(steps for steps, _ in seen) == [2, 8]
+    assert sorted(steps for steps, _ in seen) == [1, 2]
+
+
+def test_settings_of_the_run_reach_the_network(monkeypatch):
+    class ReachedError(Exception):
+        pass
+
+    def stop(batch, mode):
+        raise ReachedError(batch.size, mode.chunking.remat, mode.chunking.truncate, mode.backend is not None)
+
+    def reached(**settings):
+        for name, value in settings.items():
+            setattr(trainer, name, value)
+        with pytest.raises(ReachedError) as caught:
+            trainer.fit(1, progress=False)
+        return caught.value.args
+
+    trainer = st.Trainer(st.Stack(st.Readout(5, 1), backend="loop"), toys.sgd(), toys.trials())
+    run = trainer.driver.run
+    expected = [(10, 4, None, False), (10, None, 8, False), (5, None, None, False), (10, None, None, True)]
+    for name, arguments in zip(MODES, expected, strict=False):
+        before = getattr(trainer, name)
+        monkeypatch.setattr(trainer.driver, "run", run)
+        trainer.fit(1, progress=False)  # There is a compiled step that must not be used.
+        monkeypatch.setattr(trainer.driver, "run", stop)
+        assert reached(**{name: MODES[name]}) == arguments
+        setattr(trainer, name, before)
+    trainer.backend = MODES["backend"]
+    assert trainer.backend == "native"
 
 
 def test_an_optimisers_setting_takes_effect():

@@ -40,8 +40,8 @@ def test_watch_shows_numbers_on_every_step(options, capsys):
             st.watch("mean", each.mean())
             return each
 
-    trainer = Watching(toys.Linear(), data=lambda: [BATCH], **options)
-    history = trainer.fit(3, validation=lambda: [toys.batch(seed=1)], progress=False)
+    trainer = Watching(toys.Linear(), data=lambda: [toys.batch(3)], backend="loop", **options)
+    history = trainer.fit(3, validation=lambda: [toys.batch(3, seed=1)], progress=False)
     np.testing.assert_allclose(history["mean"], history.batch_loss, rtol=1e-5)
     printed = capsys.readouterr().out
     assert "onsets" not in history and "[update 3] onsets = [" in printed and "Tracer" not in printed

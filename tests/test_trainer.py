@@ -62,7 +62,7 @@ def test_new_onsets_a_short_batch_and_later_epochs_compile_nothing():
 
 
 def test_batches_compile_once_and_lengths_a_few_times():
-    trainer = st.Trainer(toys.Linear())
+    trainer = st.Trainer(toys.Linear(), backend="loop")
     with toys.compiles() as seen:
         for seed, size in enumerate([6, 6, 1, 6]):
             trainer.train(*toys.batch(size=size, seed=seed))

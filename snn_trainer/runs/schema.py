@@ -5,7 +5,7 @@ that keeps the old behaviour. Reading takes a file through every step after its 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..errors import InputError, warn
@@ -42,7 +42,7 @@ def current_notes(file: object, notes: Json) -> Json:
     return _upgraded(file, notes, _NOTES_UPGRADES)
 
 
-def _upgraded(file: object, stored: Json, upgrades: list[Callable[[Json], Json]]) -> Json:
+def _upgraded(file: object, stored: Json, upgrades: Sequence[Callable[[Json], Json]]) -> Json:
     version = stored["format"]
     if version > FORMAT:
         raise InputError(

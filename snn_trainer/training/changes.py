@@ -91,10 +91,11 @@ class Changes:
         reach = fingerprints.of_surroundings(self._hooks_code)
         has_moved = reach != self._hooks_reach
         self._hooks_reach = reach
-        traces = [trace for (name, _), trace in self._hooks_traces.items() if name == function]
-        if (has_moved and fingerprints.has_stale_copy(self._hooks_code)) or (
-            (has_moved or thorough) and any(self._of_hooks(rehearsal) != before for rehearsal, before in traces)
-        ):
+        traces = [
+            trace for (name, _), trace in self._hooks_traces.items() if has_moved or (thorough and name == function)
+        ]
+        is_stale = has_moved and fingerprints.has_stale_copy(self._hooks_code)
+        if is_stale or any(self._of_hooks(rehearsal) != before for rehearsal, before in traces):
             return ["Something that a hook reads"]
         return []
 

@@ -114,7 +114,8 @@ class Tally:
         if trials and "labels" in self.sums and "sum/accuracy" in self.sums:
             accuracy = self.sums["sum/accuracy"] / trials
             constant = self.sums["labels"].max() / trials
-            if constant < 1 and accuracy <= constant + math.sqrt(constant * (1 - constant) / trials):
+            luck = math.sqrt(max(constant * (1 - constant), 0) / max(trials, 100))
+            if constant < 1 and accuracy <= constant + luck:
                 return f"the accuracy is {accuracy:.0%}, and always answering the commonest class gets {constant:.0%}"
         parts = self.sums.get("moments/r2", self.sums.get("moments/guess"))
         if parts is not None and (r2 := _r_squared(parts)) < 0.01:

@@ -461,7 +461,8 @@ class Trainer(Options):
         state = self._progress
         row = state.epoch_row(self.reduction, self._driver, self.window)
         if validation is not None:
-            runner = self._runner(self._summed_scores, checked=isinstance(validation, Trials))
+            checked = isinstance(self.data, Trials) and isinstance(validation, Trials)
+            runner = self._runner(self._summed_scores, checked=checked)
             state.validation = runner.tally(validation, self.window)
             row |= {f"val_{name}": value for name, value in state.validation.scores(self.reduction).items()}
         self.opt.lr.step_epoch()

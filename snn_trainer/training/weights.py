@@ -47,8 +47,8 @@ class Weights:
             raise InputError(f"share is the share of steps on which a neuron fires, below 1, not {share}.")
         if requested or driver.wants_calibration():
             chosen = np.unique(np.linspace(0, len(trials) - 1, _TRIALS).astype(int))
-            steps = int(trials.lengths[chosen].max())
-            batch = make_batch(trials, chosen, size=len(chosen), steps=steps, dtype=driver.dtype)
+            size = 1 << (len(chosen) - 1).bit_length()  # So that folds of nearly one size share a compile.
+            batch = make_batch(trials, chosen, size=size, steps=trials.steps, dtype=driver.dtype)
             batch = replace(batch.with_inputs(stored_inputs(batch)[:_STEPS]), lengths=np.minimum(batch.lengths, _STEPS))
             before = {path: variable.value for path, variable in driver.variables.items()}
             driver.calibrate(batch, share, requested)
