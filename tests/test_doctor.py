@@ -51,7 +51,14 @@ def test_a_wrong_kernel_is_a_fault(examine, monkeypatch):
     assert "FAULT: the kernels for AdLIF are wrong: outputs differ by 1.0e-02" in output
 
 
-def test_a_compiler_that_fails_is_a_fault(examine, monkeypatch):
+def test_a_broken_compiler_is_a_fault_whatever_is_cached(examine, monkeypatch):
+    monkeypatch.setenv("CXX", "false")
+    status, output = examine()
+    assert status == 1
+    assert "FAULT: the C++ compiler cannot build" in output
+
+
+def test_a_kernel_that_cannot_be_built_is_a_fault(examine, monkeypatch):
     def failing(circuit):
         raise UnavailableError("its kernel could not be compiled (no room)")
 
@@ -67,6 +74,7 @@ def test_what_only_costs_time_is_a_note(examine, monkeypatch, tmp_path):
     monkeypatch.setattr(build, "cache_folder", lambda: tmp_path / "file" / "cache")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setattr(cpu, "_kernels", {})
     status, output = examine()
     assert status == 0
     assert all(advice in output for advice in ("Install g++", "set BRAINEVENT_CACHE_DIR", "takes loop"))

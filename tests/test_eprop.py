@@ -157,7 +157,10 @@ def test_a_trainer_drops_only_the_path_through_the_recurrent_spikes():
     def update(rule):
         net = toys.stack(2, dropout=0.2, excitatory=0.7, noise=0.3, recurrent_weights=np.zeros((9, 9)))
         trainer = Sparing(net, toys.sgd(), toys.trials(classes=2), rule=rule, window=st.windows.after().shift(1))
-        return toys.gradient(trainer), toys.gradient(trainer), net.layers[0]
+        hidden = net.layers[0]
+        first = toys.gradient(trainer)
+        hidden.V.value = 5.0 * np.outer(hidden.signs, np.ones(9)).astype(np.float32)
+        return first, toys.gradient(trainer), hidden
 
     (first, second, hidden), (exact_first, exact_second, _) = update("eprop"), update("bptt")
     # The recurrent weights start at 0, where that path carries nothing.

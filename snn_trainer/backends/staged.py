@@ -35,7 +35,7 @@ def scan(blocks: tuple[Block, ...], drives: Drives, state: State, span: Span) ->
         return loop.step(driven, state, {}, Moment(time, span.keys), dtype)
 
     dtype = jnp.result_type(jnp.float32, *jax.tree.leaves((drives, state)))
-    if not jax.tree.leaves(state):  # Nothing passes from step to step, so all the steps go at once.
+    if len(blocks) == 1 and not jax.tree.leaves(state):  # Nothing passes between steps, so all go at once.
         (block,) = blocks
         _, outputs = block.step((), drives[0], jnp.zeros((span.steps, len(span.keys), block.width), dtype))
         return state, dict(zip(block.outputs, outputs, strict=True))

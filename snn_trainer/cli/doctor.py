@@ -108,7 +108,7 @@ def _devices(report: Report) -> None:
 
 
 def _compilers(report: Report) -> bool:
-    """Whether there is a C++ compiler, which nvcc needs too."""
+    """Whether there is a C++ compiler that works, which nvcc needs too."""
     import jax
 
     from ..backends import build
@@ -122,8 +122,18 @@ def _compilers(report: Report) -> bool:
     if (named := os.environ.get("CXX")) and not shutil.which(named):
         report.fault(f"CXX names {named!r}, which is not a program.", "Correct CXX, or unset it.")
     if compiler is None:
-        report.note("without a C++ compiler, networks train on loop: the same results, more slowly.", GET_A_COMPILER)
-    return compiler is not None
+        report.note(
+            "without a C++ compiler, a network whose kernels are not cached trains on loop, more slowly.",
+            GET_A_COMPILER,
+        )
+        return False
+    # Cached kernels would hide a compiler that has stopped working.
+    with tempfile.TemporaryDirectory() as folder:
+        command = [compiler, *build.compiler_flags(), "-x", "c++", "-", "-o", os.path.join(folder, "probe.so")]
+        probe = subprocess.run(command, input="#include <cmath>", capture_output=True, text=True, errors="replace")
+    if probe.returncode:
+        report.fault(f"the C++ compiler cannot build a library. {probe.stderr[:400]}", GET_A_COMPILER)
+    return not probe.returncode
 
 
 def _caches(report: Report) -> None:
@@ -138,11 +148,13 @@ def _caches(report: Report) -> None:
         "XLA": (cache.folder(), "BRAINEVENT_CACHE_DIR"),
     }
     if own := jax.config.jax_compilation_cache_dir:
-        folders["XLA"] = Path(own), "JAX_COMPILATION_CACHE_DIR"
+        folders["XLA"] = own, "JAX_COMPILATION_CACHE_DIR"
     for name, (folder, variable) in folders.items():
         report.fact(name, folder)
+        if "://" in str(folder):
+            continue
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            Path(folder).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
                 probe.write(b"probe")
         except OSError as error:
@@ -156,15 +168,15 @@ def _back_ends(report: Report, has_compiler: bool) -> None:
 
     report.section("Back end")
     backends = ["loop"]
-    if has_compiler:
-        try:
-            checkup.build_one()
-            backends.insert(0, "native")
-        except UnavailableError as error:
-            report.fault(f"the native back end does not work: {error}.", f"{GET_A_COMPILER} {WORK_AROUND}")
+    try:
+        checkup.build_one()
+        backends.insert(0, "native")
+    except UnavailableError as error:
+        if has_compiler:
+            report.fault(f"the native back end does not work: {error}.", WORK_AROUND)
     report.fact('backend="auto" takes', backends[0])
 
-    if "native" in backends:
+    if has_compiler and "native" in backends:
         report.section("Kernels: outputs and gradients against loop")
         for name, network in checkup.networks().items():
             with report.trying(f"the kernels for {name}", WORK_AROUND):
