@@ -253,6 +253,12 @@ def test_an_ambiguous_file_is_refused_with_what_it_holds(read, variables, option
     assert re.search(r"It holds: .*other \(7x3 array\)", str(error.value))
 
 
+def test_inspect_lists_the_variables(read, capsys):
+    read({"x": X, "hand": {"y": Y.T}}, targets="y", quiet=True)
+    assert main(["inspect", "a.mat"]) == 0
+    assert sorted(capsys.readouterr().out.splitlines()) == ["hand.y: 2x60 array", "x: 60x5 array"]
+
+
 def test_broken_files_and_idle_options_are_refused(read):
     with pytest.raises(InputError, match="--start does not apply"):
         read({"x": X, "y": Y}, targets="y", start="1s")

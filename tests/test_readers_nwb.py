@@ -79,6 +79,13 @@ def test_columns_of_trials_and_units(session, capsys):
     )
 
 
+def test_inspect_lists_what_can_be_converted(session, capsys):
+    assert main(["inspect", str(session)]) == 0
+    printed = capsys.readouterr().out
+    for part in ("units: 4, with 440 spikes", "area: M1, PMd", "trials: 6 rows", "side: a, b", "hand: (950, 2)"):
+        assert part in printed
+
+
 def test_a_time_series_is_averaged_in_bins_and_its_gaps_are_not_scored(session):
     whole = convert(session, dt=50, targets="hand", continuous=True)
     assert (whole.continuous, whole.steps) == (True, 200)

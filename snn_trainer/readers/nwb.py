@@ -71,12 +71,23 @@ def _areas(file: Any, group: Any, units: Table) -> np.ndarray | None:
     return None
 
 
+def read_contents(path: Path) -> tuple[dict[str, Table], dict[str, tuple[int, ...]]]:
+    """The interval tables by name, and the shape of each time series by its path."""
+    with opened(path) as file:
+        groups = _groups_with(file, "start_time")
+        tables = {place.removeprefix("intervals/"): _table(group, place) for place, group in groups.items()}
+        return tables, {place: group["data"].shape for place, group in _series(file).items()}
+
+
+def _series(file: Any) -> dict[str, Any]:
+    groups = _groups_with(file, "data", "")
+    return {place: group for place, group in groups.items() if "timestamps" in group or "starting_time" in group}
+
+
 def read_series(path: Path, name: str, rate: float) -> Series:
     """The time series of that name or path, or the only one in a container of that name, in its stated unit."""
     with opened(path) as file:
-        every = {
-            place: x for place, x in _groups_with(file, "data", "").items() if {"timestamps", "starting_time"} & {*x}
-        }
+        every = _series(file)
         wanted = f"/{name.strip('/').casefold()}/"
         found = [place for place in every if f"/{place.casefold()}/".endswith(wanted)]
         found = found or [place for place in every if wanted in f"/{place.casefold()}/"]

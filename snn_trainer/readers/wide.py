@@ -48,7 +48,7 @@ def from_columns(columns: Any, request: Request) -> Spikes | None:
         return None
     names = [str(name) for name in columns]
     named = [any(matches(name, names) for name in known) for known in (UNIT_COLUMNS, TIME_COLUMNS)]
-    arrays = [np.asarray(columns[name], object) for name in columns]
+    arrays = [np.asarray(columns[name], None if hasattr(columns[name], "dtype") else object) for name in columns]
     is_long = named[1] and not (named[0] and all(np.ndim(x) for array in arrays[-1:] for x in array.flat[:1]))
     if len(names) < 2 or any(x.ndim != 1 for x in arrays) or (is_long and request.units_in is None):
         return None
@@ -77,6 +77,8 @@ def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes
 
     top = int(headed or _are_names(cells[0], cells[1:]))
     left = int(_are_names(cells[top:, 0], cells[top:, 1:]) or (top and cells[0, 0] == ""))
+    if top and _name_units(cells[0]):  # The first column is headed like the other units, whatever it holds.
+        left = 0
     body = cells[top:, left:]
     grid = Table(sheet.source, {"times": body.ravel()}, body.size, lines[top:].repeat(body.shape[1]), sheet.decimal)
     grid.semicolons = sheet.semicolons
