@@ -1,6 +1,7 @@
 """Users' own networks on the fused kernels: the same results as in plain BrainPy, or the loop and a reason."""
 
 import re
+import warnings
 
 import brainpy as bp
 import brainpy.math as bm
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
-from users_networks import INPUTS, LIF, NETWORKS, ByHand, Projected, built, conductances, dense, in_plain_brainpy
+from users_networks import INPUTS, LIF, NETWORKS, SPIKE, ByHand, Projected, built, conductances, dense, in_plain_brainpy
 
 import snn_trainer as st
 from snn_trainer.backends.terms import Dense
@@ -286,3 +287,32 @@ def test_signs_and_masks_hold_on_a_users_weights():
         st.Trainer(net, signs={"rec": 1})
     with pytest.raises(st.InputError, match=r"shape \(8, 6\), not \(6, 6\)"):
         st.Trainer(net, masks={"W": mask})
+
+
+@once
+def test_calibration_finds_spikes_under_any_name():
+    class Unnamed(ByHand):
+        states = {"u": ((6,), 0.0)}
+
+        def update(self, x):
+            self.u.value = 0.8 * self.u.value + x @ (0.001 * self.W.value)
+            fired = SPIKE(self.u.value - 1.0)
+            self.u.value -= fired
+            return fired
+
+    trainer = st.Trainer(built(Unnamed), backend="loop")
+    trials = st.Trials(SPIKES, dt=1.0)
+    trainer.calibrate(trials, share=0.1)
+    assert trainer.predict(trials).mean() == pytest.approx(0.1, rel=0.25)
+
+
+def test_an_integrator_built_for_another_step_is_named():
+    class Integrating(toys.Linear):
+        def __init__(self):
+            super().__init__(channels=INPUTS, outputs=2)
+            self.solve = bp.odeint(lambda v, t: -v, method="euler")
+
+    with pytest.warns(st.TrainingWarning, match="integrator solve .* built for dt=0.1 ms.*substeps=10"):
+        st.Trainer(built(Integrating, dt=0.1), data=TRIALS)
+    with warnings.catch_warnings(action="error"):
+        st.Trainer(built(Integrating, dt=0.1), data=TRIALS, substeps=10)

@@ -1,5 +1,6 @@
 """Networks in the ``brainpy.state`` style, which are ``brainstate.nn.Module`` objects."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 
 from .mode import Mode
 from .stepped import SteppedDriver
+
+_NOT_NOISE = re.compile("Dropout|BatchNorm")  # These have no common base.
 
 
 class ModuleDriver(SteppedDriver):
@@ -56,8 +59,11 @@ class ModuleDriver(SteppedDriver):
     def _running(self, mode: Mode) -> Iterator[None]:
         entry = [state.value for state, _ in self._mirrors]
         self.push()
+        # Users turn their noise on by "fit", but so do some layers that are not noise.
+        has_others = any(_NOT_NOISE.search(kind.__name__) for node in self.nodes.values() for kind in type(node).mro())
+        is_fit = mode.training or (mode.noise and not has_others)
         try:
-            with brainstate.environ.context(dt=self.dt / self.substeps * u.ms, fit=mode.training):
+            with brainstate.environ.context(dt=self.dt / self.substeps * u.ms, fit=is_fit, noise=mode.noisy):
                 yield
             for state, mirrors in self._mirrors:
                 if not isinstance(state, brainstate.ParamState):

@@ -27,6 +27,7 @@ from .own.choice import Choice, choose
 from .own.constraints import Constraints
 from .own.graph import is_key
 from .own.loop import Run
+from .own.lowering import lowered
 from .own.step import Seen, Step, arrays_of, digest, trace, values_for, with_lesions
 
 _SHARE = 0.02  # Of the steps, on which a calibrated population fires.
@@ -224,6 +225,8 @@ class SteppedDriver(Driver):
         for mode in (Mode(training=True), Mode()) if deep and self._channels else ():
             with self._running(mode):
                 step = self._probe(self._channels, mode)
+            with suppress(Exception):
+                step = lowered(step)  # Where this works, it shows the surrogates' slopes too.
             steps.append((digest(step), tuple(map(id, step.holders))))
         return super().fingerprint(), self.requested, self.substeps, steps
 

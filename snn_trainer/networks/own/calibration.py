@@ -64,23 +64,23 @@ def calibrate(
     factors = _gains(shares, feeds, len(weights), aim)
     for i, share in enumerate(shares(factors)):
         if not aim / _MISSED < share < aim * _MISSED:
-            name = f"net.{step.populations[i]}" if step.populations else f"The population at {graph.place(spikes[i])}"
+            name = repr(step.populations[i]) if i < len(step.populations) else f"at {graph.place(spikes[i])}"
             warn(
-                f"{name} fires on {share:.2%} of the steps, and no scaling of the trained weights into it gave "
-                f"{aim:.2%}. Check its input, its threshold and its bias."
+                f"The population {name} fires on {share:.2%} of the steps, and no scaling of the trained weights into "
+                f"it gave {aim:.2%}. Check its input, its threshold and its bias."
             )
     return {i: float(factors[i]) for i in scaled if factors[i] != 1}
 
 
 def _with_all_spikes(step: Step) -> Step:
-    """Where no layer has a variable named ``spike``, the populations are whatever passes through a surrogate."""
+    """Whatever passes through a surrogate is a population too, though no variable named ``spike`` holds it."""
     seen = step.results.seen
-    if seen.spikes:
-        return step
-    changing = step.changing()
-    found = [node for node in graph.ancestors(step.results) if node in changing and _is_spike_function(node)]
+    nodes = graph.ancestors(step.results)
+    products = [node for node in nodes if node.op in PRODUCTS]
+    unnamed = step.changing().difference(graph.ancestors([seen.spikes, seen.earlier_spikes], until=products))
+    found = [node for node in nodes if node in unnamed and _is_spike_function(node)]
     spikes = [graph.apply(lambda x: x.reshape(step.trials, -1), node, origin=node.origin) for node in found]
-    return replace(step, results=step.results._replace(seen=seen._replace(spikes=spikes)))
+    return replace(step, results=step.results._replace(seen=seen._replace(spikes=[*seen.spikes, *spikes])))
 
 
 def _feeds(step: Step, trained: Collection[int]) -> list[Feed]:

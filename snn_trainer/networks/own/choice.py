@@ -1,6 +1,7 @@
 """Fusing a user's network, once it has been seen to give the network's own results."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -34,15 +35,29 @@ def choose(
         trace: gives the step for another number of trials.
         numbers: gives a step's parameters as plain arrays, even while JAX is tracing.
     """
-    fusion = Fusion(probe, mode.voltages)
-    backend = select(requested, fusion.outline(mode.record or mode.voltages))
+    with _refusing_on_errors():
+        fusion = Fusion(probe, mode.voltages)
+        outline = fusion.outline(mode.record or mode.voltages)
+    backend = select(requested, outline)
     key = (fusion.key, backend.name)
     if key not in _verdicts:
-        step = trace(check.TRIALS)
-        _verdicts[key] = check.mismatch(fusion, backend, step, numbers(step))
+        with _refusing_on_errors():
+            step = trace(check.TRIALS)
+            _verdicts[key] = check.mismatch(fusion, backend, step, numbers(step))
     if _verdicts[key]:
         raise UnavailableError(
             f"in a trial run its {_verdicts[key]} differed from the network's own, as they do if a step depends on the "
             "number of trials"
         )
     return Choice(fusion, backend)
+
+
+@contextmanager
+def _refusing_on_errors() -> Iterator[None]:
+    """A step may hold anything that JAX can do. One that cannot be read must still train on the loop."""
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except Exception as error:
+        raise UnavailableError(f"reading its step failed with {type(error).__name__}: {error}") from error
