@@ -171,14 +171,16 @@ def test_the_compilation_cache_mends_itself_and_is_off_outside_a_command(tmp_pat
         ("predict run test.npz --out test.npz", "would overwrite"),
     ],
 )
+@pytest.mark.once
 def test_bad_input_exits_2_with_one_message(files, words, message, capsys, monkeypatch):
     monkeypatch.chdir(files)
     assert command(*words.split()) == 2
     assert message in capsys.readouterr().err and not (files / "runs").exists()
 
 
+@pytest.mark.once
 def test_ctrl_c_exits_130_and_the_printed_command_resumes(files, tmp_path, capsys):
-    words = ["train", str(files / "train.npz"), "--out", str(tmp_path), *SMALL, "--epochs", "200"]
+    words = ["train", str(files / "train.npz"), "--out", str(tmp_path), *SMALL, "--epochs", "100"]
     process = subprocess.Popen([sys.executable, "-m", "snn_trainer", *words], stderr=subprocess.PIPE, text=True)
     while not (tmp_path / "history.npz").exists() and process.poll() is None:
         time.sleep(0.01)
@@ -186,10 +188,11 @@ def test_ctrl_c_exits_130_and_the_printed_command_resumes(files, tmp_path, capsy
     errors = process.communicate()[1]
     assert process.returncode == 130 and "Traceback" not in errors
     again = errors.split("To continue: snn-trainer ")[1].split()
-    assert [command(*again), command(*again)] == [0, 0] and read(tmp_path / "metrics.json")["epochs"] == 200
-    assert command(*again, "--epochs", 201) == 0 and "stretched" in capsys.readouterr().err
+    assert [command(*again), command(*again)] == [0, 0] and read(tmp_path / "metrics.json")["epochs"] == 100
+    assert command(*again, "--epochs", 101) == 0 and "stretched" in capsys.readouterr().err
 
 
+@pytest.mark.once
 def test_seeds_report_mean_and_spread_of_a_regression_in_any_unit(tmp_path, capsys):
     trials = toys.trials(30)
     st.Trials(trials.inputs, 5000 + 100 * trials.targets).save(tmp_path / "x.npz")
@@ -214,6 +217,7 @@ def test_the_built_in_task_is_learned(tmp_path):
     assert read(tmp_path / "metrics.json")["test_relative_error"] < 0.1 and (tmp_path / "loss.png").exists()
 
 
+@pytest.mark.once
 def test_real_motor_cortex_spikes_are_decoded(real_data, tmp_path):
     train, test = (real_data / f"alm/lick66_{part}.npz" for part in ("train", "test"))
     assert command("train", train, "--test", test, "--out", tmp_path, "--quiet") == 0
@@ -221,6 +225,7 @@ def test_real_motor_cortex_spikes_are_decoded(real_data, tmp_path):
     assert read(tmp_path / "config.json")["backend"] == "native"
 
 
+@pytest.mark.once
 def test_help_imports_nothing_heavy():
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "snn_trainer", "--help"], capture_output=True, text=True
