@@ -11,14 +11,22 @@ from typing import Any
 
 import brainpy as bp
 import common
+import jax
 import numpy as np
 
 import snn_trainer as st
 
 NEURONS = 60
 EXCITATORY = 0.8
-DT = 5.0
+DT = 10.0
 FEEDBACK = "frontal->sensory"
+
+
+class Sparing(st.Classifier):
+    """Two areas that excite each other would otherwise drift to rates that no cortex has."""
+
+    def penalty(self, rates: list[jax.Array], batch: st.Batch) -> jax.Array:
+        return 1e-3 * st.losses.rate_penalty(rates, high=20.0)
 
 
 def task(count: int, seed: int) -> st.Trials:
@@ -32,8 +40,8 @@ def two_areas(inputs: int, seed: int) -> st.Network:
     return st.Network(
         inputs,
         populations={
-            "sensory": st.Population(NEURONS, st.LIF(), excitatory=EXCITATORY, noise=0.1),
-            "frontal": st.Population(NEURONS, st.LIF(), excitatory=EXCITATORY, noise=0.1),
+            "sensory": st.Population(NEURONS, st.AdLIF(), excitatory=EXCITATORY, noise=0.1),
+            "frontal": st.Population(NEURONS, st.AdLIF(), excitatory=EXCITATORY, noise=0.1),
             "choice": st.Population(2, st.Leaky()),
         },
         projections=[
@@ -41,7 +49,7 @@ def two_areas(inputs: int, seed: int) -> st.Network:
             st.Projection("sensory", "sensory", mask=local),
             st.Projection("sensory", "frontal", mask=long_range, delay=10.0),
             st.Projection("frontal", "frontal", mask=local),
-            st.Projection("frontal", "sensory", mask=long_range, delay=15.0),
+            st.Projection("frontal", "sensory", mask=long_range, delay=20.0),
             st.Projection("frontal", "choice"),
         ],
         outputs="choice",
@@ -59,20 +67,20 @@ def draw(trainer: st.Classifier, trials: st.Trials, args: argparse.Namespace, st
 
 
 def main(args: argparse.Namespace) -> dict[str, Any]:
-    training, validation = task(1280, args.seed).split(0.1, seed=args.seed)
+    training, validation = task(1024, args.seed).split(0.1, seed=args.seed)
     test = task(512, args.seed + 2**31)
     net = two_areas(training.channels, args.seed)
     print(net)
 
     opt = bp.optim.Adam(lr=bp.optim.CosineAnnealingLR(0.01, args.epochs))
-    trainer = st.Classifier(net, opt, training, batch_size=32, clip_norm=1.5, seed=args.seed)
+    trainer = Sparing(net, opt, training, batch_size=32, clip_norm=1.5, seed=args.seed)
     metrics = common.fit_and_test(trainer, validation, test, args)
-    draw(trainer, test[:128], args, "intact")
+    draw(trainer, test[:64], args, "intact")
     with trainer.lesion(FEEDBACK):
         metrics["test_accuracy_without_feedback"] = trainer.evaluate(test)["accuracy"]
-        draw(trainer, test[:128], args, "lesioned")
+        draw(trainer, test[:64], args, "lesioned")
     return metrics
 
 
 if __name__ == "__main__":
-    common.run(main, common.flags("two_areas", __doc__, epochs=15))
+    common.run(main, common.flags("two_areas", __doc__, epochs=10))

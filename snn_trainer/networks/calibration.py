@@ -6,6 +6,7 @@ Real recordings are so sparse that the usual initial weights leave a network sil
 from collections.abc import Callable
 from typing import Any
 
+import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +22,9 @@ from .network import USUAL_SHARE, Network
 _OCTAVES = (-6.0, 12.0)  # The factors that are searched, as powers of 2.
 _HALVINGS = 10
 
+Meter = Callable[[Any, Batch], dict[str, jax.Array]]
+"""From a factor on each edge, and a batch, to the share of steps on which each spiking population fires."""
+
 
 def pending(net: Network, requested: bool = False) -> dict[str, list[int]]:
     """For each spiking population, the edges whose gains are scaled. Unasked, only weights that were drawn are."""
@@ -35,7 +39,19 @@ def pending(net: Network, requested: bool = False) -> dict[str, list[int]]:
     return {name: edges for name, edges in chosen.items() if edges}
 
 
-def calibrate(net: Network, batch: Batch, share: float | None = None, requested: bool = False) -> None:
+def meter(net: Network) -> Meter:
+    """It reads the variables afresh at each call, so it stays compiled from one calibration to the next."""
+
+    def shares(gains: jax.Array, batch: Batch) -> dict[str, jax.Array]:
+        circuit = net.graph.circuit(Mode(), gains)
+        span = whole_span(stored_inputs(batch), batch.lengths, circuit.channels)
+        counts = simulate(select(net.requested_backend, circuit), circuit, stored_inputs(batch), span).counts
+        return {name: count.mean(1).sum() / jnp.sum(batch.lengths) for name, count in counts.items()}
+
+    return bm.jit(shares)
+
+
+def calibrate(net: Network, shares: Meter, batch: Batch, share: float | None = None, requested: bool = False) -> None:
     graph = net.graph
     chosen = pending(net, requested)
     if not chosen:
@@ -43,13 +59,6 @@ def calibrate(net: Network, batch: Batch, share: float | None = None, requested:
         return
     share = share or net.calibrate or USUAL_SHARE
     batch = jax.device_put(batch)
-
-    @jax.jit
-    def shares(gains: jax.Array, batch: Batch) -> dict[str, jax.Array]:
-        circuit = graph.circuit(Mode(), gains)
-        span = whole_span(stored_inputs(batch), batch.lengths, circuit.channels)
-        counts = simulate(select(net.requested_backend, circuit), circuit, stored_inputs(batch), span).counts
-        return {name: counts[name].mean(1).sum() / jnp.sum(batch.lengths) for name in chosen}
 
     gains = np.ones(len(graph.edges), graph.dtype)
     # Feedback changes the rates of the populations that were scaled before it began to flow.
@@ -59,7 +68,7 @@ def calibrate(net: Network, batch: Batch, share: float | None = None, requested:
 
         def too_quiet(factor: float, name: str = name) -> bool:
             gains[chosen[name]] = factor
-            return bool(shares(gains, batch)[name] < share)
+            return bool(np.asarray(shares(gains, batch)[name]) < share)
 
         factor = _search(too_quiet)
         # Where no gain gives the rate, as on inputs that are all zero, an extreme one would only do harm.

@@ -65,6 +65,7 @@ class NetworkDriver(Driver):
         self.transient = []
         self.channels = math.prod(net.inputs)
         self.width = None if "run" in net.overrides() else net.graph.output_width()
+        self._meter: tuple[Any, calibration.Meter] | None = None
         self._surveyed: list[Any] | None = None
         self._survey()
 
@@ -101,7 +102,10 @@ class NetworkDriver(Driver):
         return bool(calibration.pending(self.net))
 
     def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
-        calibration.calibrate(self.net, batch, share, requested)
+        fingerprint = self.fingerprint(deep=True)
+        if self._meter is None or self._meter[0] != fingerprint:
+            self._meter = fingerprint, calibration.meter(self.net)
+        calibration.calibrate(self.net, self._meter[1], batch, share, requested)
 
     def make_room(self, saved: Mapping[str, np.ndarray]) -> None:
         for path in saved.keys() - self.variables.keys():
@@ -170,7 +174,7 @@ class SteppedNetworkDriver(BrainPyDriver):
         if requested:
             super().calibrate(batch, share, requested)
         else:
-            calibration.calibrate(self.net, batch, share)
+            calibration.calibrate(self.net, calibration.meter(self.net), batch, share)
         self.settle()
 
     def settle(self) -> None:
