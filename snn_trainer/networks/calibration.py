@@ -19,7 +19,8 @@ from .graph import Edge, Graph
 from .mode import Mode, whole_span
 from .network import USUAL_SHARE, Network
 
-_OCTAVES = (-6.0, 12.0)  # The factors that are searched, as powers of 2.
+_OCTAVES = (-6.0, 12.0)  # The factors that are searched, as powers of 2,
+_OCTAVES_ON_REQUEST = (-16.0, 20.0)  # and those for weights that may be on any scale.
 _HALVINGS = 10
 
 Meter = Callable[[Any, Batch], dict[str, jax.Array]]
@@ -70,7 +71,7 @@ def calibrate(net: Network, shares: Meter, batch: Batch, share: float | None = N
             gains[chosen[name]] = factor
             return bool(np.asarray(shares(gains, batch)[name]) < share)
 
-        factor = _search(too_quiet)
+        factor = _search(too_quiet, _OCTAVES_ON_REQUEST if requested else _OCTAVES)
         # Where no gain gives the rate, as on inputs that are all zero, an extreme one would only do harm.
         gains[chosen[name]] = factor or 1.0
         missed[name] = factor is None
@@ -90,9 +91,9 @@ def _drives(graph: Graph, edge: Edge) -> bool:
     return edge.projection.gain is not None and not inhibits and (signs is None or bool((signs > 0).any()))
 
 
-def _search(too_quiet: Callable[[float], bool]) -> float | None:
-    low, high = _OCTAVES
+def _search(too_quiet: Callable[[float], bool], octaves: tuple[float, float]) -> float | None:
+    low, high = octaves
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         low, high = (middle, high) if too_quiet(2**middle) else (low, middle)
-    return None if low == _OCTAVES[0] or high == _OCTAVES[1] else 2**high
+    return None if low == octaves[0] or high == octaves[1] else 2**high

@@ -90,7 +90,7 @@ class Projection(Part):
             raise InputError(f"via takes st.SumPool and st.Dropout layers, not {via!r}.")
         self.kernel = None if kernel is None else Kernel.of(kernel, stride, padding, dilation)
         self.bits = shaping.checked_bits(bits)
-        self.delay_setting = delays.checked("delay", delay)
+        self.delay_setting: Any = delays.checked("delay", delay)
         self.lag = 0
         self.signs: np.ndarray | None = None
         self.gain: bm.Variable | None = None
