@@ -63,7 +63,7 @@ def test_delays_projections_and_dropout_train_with_one_compile():
 
 def test_rematerialising_gives_the_same_gradient():
     def gradient(**options):
-        trainer = st.Trainer(built(Recurrent), toys.sgd(), toys.trials(), **options)
+        trainer = st.Trainer(built(Recurrent), toys.sgd(), toys.trials(), backend="loop", **options)
         return dict(enumerate(toys.gradient(trainer)[1].values()))
 
     plain = gradient()
@@ -120,7 +120,7 @@ def test_running_statistics_are_saved_and_evaluation_leaves_them_alone(tmp_path)
 
     inputs, targets, _ = toys.batch()
     trials = st.Trials(inputs + 5, targets)
-    trainer, other = (st.Trainer(built(Normalised), data=trials) for _ in range(2))
+    trainer, other = (st.Trainer(built(Normalised), data=trials, backend="loop") for _ in range(2))
     trainer.fit(3, run=tmp_path, progress=False)
     mean, scores = np.array(trainer.net.norm.running_mean.value), trainer.evaluate(trials)
     assert mean.min() > 1 and np.array_equal(trainer.net.norm.running_mean.value, mean)
@@ -176,12 +176,12 @@ def test_networks_that_would_fail_silently_are_refused(make, message):
 
 def test_state_that_is_never_reset_is_named():
     with pytest.warns(st.TrainingWarning, match="net.v changes"):
-        st.Trainer(Forgetful(None)).train(*toys.batch())
+        st.Trainer(Forgetful(None), backend="loop").train(*toys.batch())
 
 
 def test_a_nan_gradient_under_a_finite_loss_never_reaches_the_weights():
     net = built(lambda: bp.Sequential(dense(5, 4, 500.0), bp.dyn.ExpIF(4), dense(4, 1)))
-    trainer = st.Trainer(net, data=toys.trials())
+    trainer = st.Trainer(net, data=toys.trials(), backend="loop")
     with pytest.raises(st.DivergedError, match=r"children\.0\.W"), pytest.warns(st.TrainingWarning):
         trainer.fit(20, progress=False)
     assert all(np.isfinite(value).all() for value in toys.weights(net).values())

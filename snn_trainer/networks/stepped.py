@@ -16,9 +16,8 @@ import numpy as np
 
 from ..backends.circuit import Circuit, Span, UnavailableError
 from ..backends.select import BACKENDS
-from ..backends.simulate import Chunking
 from ..backends.stream import Stream
-from ..batch import Batch, as_floats, stored_inputs
+from ..batch import Batch, as_floats
 from ..errors import InputError, one_of, warn, whole_number
 from .driver import Driver
 from .mode import Activity, Mode
@@ -29,6 +28,7 @@ from .own.graph import is_key
 from .own.loop import Run
 from .own.lowering import lowered
 from .own.step import Seen, Step, arrays_of, digest, trace, values_for, with_lesions
+from .own.substeps import advice, coarsened, refined
 
 _SHARE = 0.02  # Of the steps, on which a calibrated population fires.
 
@@ -54,6 +54,7 @@ class SteppedDriver(Driver):
         one_of("backend", self.requested, BACKENDS)
         self.substeps = whole_number("substeps", substeps)
         self._channels: int | None = None
+        self._first_shape: tuple[int, int] | None = None  # Of one step of the first batch.
         self._explained: set[str] = set()
         self._chosen: tuple[Any, tuple[str, bool]] | None = None
         self._find_parts()
@@ -113,7 +114,7 @@ class SteppedDriver(Driver):
             taking = f" with substeps={self.substeps}" if self.substeps > 1 else ""
             raise InputError(
                 f"The trials have dt={dt:g} ms, but the network runs at dt={own:g} ms{taking}. "
-                + self._dt_advice(own, dt)
+                + advice(own, dt, self.substeps)
             )
         if dt is not None:
             self._check_dt(dt / self.substeps)
@@ -164,15 +165,14 @@ class SteppedDriver(Driver):
         if not requested:
             return
         self.pull()
-        mode = Mode()
-        inputs, span = self._in_substeps(batch, mode)
+        inputs, span, mode = refined(batch, Mode(), self.substeps)
         with self._running(mode):
             step = self._traced(batch.size, inputs.shape[2], mode)
             weights = arrays_of(step.holders)
         variables = self._variables_of(step.holders)
         trained = [i for i, variable in enumerate(variables) if isinstance(variable, bm.TrainVar)]
         aim = (_SHARE if share is None else share) / self.substeps
-        factors = calibration.calibrate(step, weights, trained, _dense(inputs), span, aim)
+        factors = calibration.calibrate(step, weights, trained, loop.dense(inputs), span, aim)
         for i, factor in factors.items():
             variables[i].value = weights[i] * factor
         self.push()
@@ -182,17 +182,15 @@ class SteppedDriver(Driver):
         self._constraints.hold()
 
     def run(self, batch: Batch, mode: Mode) -> Activity:
-        inputs, span = self._in_substeps(batch, mode)
+        inputs, span, mode = refined(batch, mode, self.substeps)
         self._channels = inputs.shape[2]
-        if self.substeps > 1:
-            chunks = (steps and steps * self.substeps for steps in (mode.chunking.remat, mode.chunking.truncate))
-            mode = replace(mode, chunking=Chunking(*chunks))
+        self._first_shape = self._first_shape or inputs.shape[1:]
         with self._running(mode):
-            if jax.config.jax_disable_jit and not mode.lesions:
+            if jax.config.jax_disable_jit and not mode.lesions:  # type: ignore[attr-defined]
                 run = self._run_untraced(inputs, span, mode)
             else:
                 run = self._run_traced(inputs, span, mode)
-        return self._activity(run, mode)
+        return coarsened(run, self.spiking, self.substeps)
 
     def stream(self, mode: Mode | None = None) -> Stream | loop.Stream:
         mode = mode or Mode()
@@ -221,24 +219,19 @@ class SteppedDriver(Driver):
         return super().describe() | ({"substeps": self.substeps} if self.substeps > 1 else {})
 
     def fingerprint(self, deep: bool = False) -> Any:
+        shallow = (super().fingerprint(), self.requested, self.substeps)
+        if not deep or self._first_shape is None:
+            return shallow
         steps = []
-        for mode in (Mode(training=True), Mode()) if deep and self._channels else ():
+        for mode in (Mode(training=True), Mode()):
             with self._running(mode):
-                step = self._probe(self._channels, mode)
+                step = self._traced(*self._first_shape, mode)
             with suppress(Exception):
                 step = lowered(step)  # Where this works, it shows the surrogates' slopes too.
             steps.append((digest(step), tuple(map(id, step.holders))))
-        return super().fingerprint(), self.requested, self.substeps, steps
+        return shallow, steps
 
     # Running.
-
-    def _in_substeps(self, batch: Batch, mode: Mode) -> tuple[Any, Span]:
-        inputs = stored_inputs(batch)
-        if self.substeps > 1:
-            inputs = jnp.repeat(_dense(inputs), self.substeps, axis=0)
-        keys = jnp.arange(batch.size, dtype=jnp.uint32) if mode.keys is None else mode.keys
-        lengths = jnp.asarray(batch.lengths, jnp.int32)
-        return inputs, Span(0, batch.steps * self.substeps, lengths * self.substeps, keys)
 
     def _advance(self, i: jax.Array, x: jax.Array) -> Seen:
         def flat(values: Any) -> Any:
@@ -312,7 +305,7 @@ class SteppedDriver(Driver):
         if choice := self._choice(channels, mode):
             return choice.fusion.run(choice.backend, step, parameters, inputs, span, mode)
         step = statistics.over_living_trials(step, lambda trials: self._traced(trials, channels, mode))
-        last, run = loop.run_step(step, parameters, _dense(inputs), span, mode)
+        last, run = loop.run_step(step, parameters, loop.dense(inputs), span, mode)
         self._write(step, dict(zip(step.written(), last.written, strict=True)))
         return run
 
@@ -346,37 +339,10 @@ class SteppedDriver(Driver):
             counts = [
                 jnp.zeros((trials, np.size(self._spikes(n)) // trials), self.dtype) for n in self.spiking.values()
             ]
-            return loop.run(advance, first, _dense(inputs), span, counts, mode)[1]
+            return loop.run(advance, first, loop.dense(inputs), span, counts, mode)[1]
         finally:
             for holder, value in zip(self.transient, entry, strict=True):
                 holder.value = value
-
-    def _activity(self, run: Run, mode: Mode) -> Activity:
-        """A run in the data's steps: the spikes within each are summed, and all else is as at its end."""
-
-        def at_ends(values: jax.Array) -> jax.Array:
-            return values[self.substeps - 1 :: self.substeps] if self.substeps > 1 else values
-
-        def summed(values: jax.Array) -> jax.Array:
-            return values.reshape(-1, self.substeps, *values.shape[1:]).sum(1) if self.substeps > 1 else values
-
-        return Activity(
-            at_ends(run.outputs),
-            dict(zip(self.spiking, run.counts, strict=True)),
-            {path: summed(values) for path, values in zip(self.spiking, run.spikes, strict=False)},
-            {
-                path: at_ends(values)
-                for path, values in zip(self.spiking, run.voltages, strict=False)
-                if values is not None
-            },
-        )
-
-    def _dt_advice(self, built: float, wanted: float) -> str:
-        ratio = round(wanted / built)
-        advice = f"Build the network inside `with bm.training_environment(dt={wanted:g}):`, or bin the data again."
-        if ratio >= 1 and ratio != self.substeps and math.isclose(ratio * built, wanted, rel_tol=0.02):
-            advice += f" To keep both steps, give the Trainer substeps={ratio}."
-        return advice
 
 
 def _plain(array: Any, stand_in: np.ndarray | None) -> np.ndarray:
@@ -384,11 +350,6 @@ def _plain(array: Any, stand_in: np.ndarray | None) -> np.ndarray:
     if not isinstance(array, jax.core.Tracer):
         return np.asarray(array)
     return np.ones(array.shape, array.dtype) if stand_in is None else stand_in
-
-
-def _dense(inputs: Any) -> jax.Array:
-    """Bytes stay bytes, and become floats a step at a time."""
-    return inputs if isinstance(inputs, jax.Array) else as_floats(inputs)
 
 
 def _checked_output(output: Any, size: int) -> jax.Array:

@@ -14,6 +14,7 @@ import jax
 from ..errors import InputError, warn
 from . import paths
 from .mode import Mode
+from .own.substeps import advice
 from .population import Population
 from .relays import Dropout
 from .stepped import SteppedDriver
@@ -35,7 +36,8 @@ class BrainPyDriver(SteppedDriver):
             if not isinstance(variable, brainstate.random.RandomState)  # Its draws follow from the Trainer's seed.
         }
         integrators = (vars(node).get("integral") for node in self.nodes.values())
-        self._built_with = [dt for integrator in integrators if isinstance(dt := getattr(integrator, "dt", None), Real)]
+        steps = (getattr(integrator, "dt", None) for integrator in integrators)
+        self._built_with = [float(dt) for dt in steps if isinstance(dt, Real)]
         self._built_with += [node.built_dt for node in self.nodes.values() if isinstance(node, Population)]
         self._warned: set[str] = set()
         self._check_modes()
@@ -65,7 +67,8 @@ class BrainPyDriver(SteppedDriver):
                     self._warned.add(path)
                     warn(
                         f"The integrator {name} of {_name(path, node)} was built for dt={value.dt:g} ms, and takes "
-                        f"such steps unless its call passes dt={dt:g}. " + self._dt_advice(value.dt, dt * self.substeps)
+                        f"such steps unless its call passes dt={dt:g}. "
+                        + advice(value.dt, dt * self.substeps, self.substeps)
                     )
             if isinstance(node, bp.delay.Delay) and node.max_length and node.max_time:
                 steps = node.max_time / dt
@@ -75,7 +78,7 @@ class BrainPyDriver(SteppedDriver):
                 raise InputError(
                     f"The delay of {node.max_time:g} ms in {_name(path, node)} was built for dt={built:.3g} ms, "
                     f"and would last {node.max_length * dt:g} ms at dt={dt:g} ms. "
-                    + self._dt_advice(built, dt * self.substeps)
+                    + advice(built, dt * self.substeps, self.substeps)
                 )
 
     @contextmanager

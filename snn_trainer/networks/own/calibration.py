@@ -14,7 +14,7 @@ from ..mode import Mode
 from . import graph, loop
 from .graph import Node
 from .operations import PRODUCTS
-from .step import Step, uncast
+from .step import Step, fired, is_surrogate
 
 _OCTAVES = 16  # How far a gain may go from 1, in powers of 2.
 _STRIDE = 2
@@ -78,7 +78,7 @@ def _with_all_spikes(step: Step) -> Step:
     nodes = graph.ancestors(step.results)
     products = [node for node in nodes if node.op in PRODUCTS]
     unnamed = step.changing().difference(graph.ancestors([seen.spikes, seen.earlier_spikes], until=products))
-    found = [node for node in nodes if node in unnamed and _is_spike_function(node)]
+    found = [node for node in nodes if node in unnamed and is_surrogate(node)]
     spikes = [graph.apply(lambda x: x.reshape(step.trials, -1), node, origin=node.origin) for node in found]
     return replace(step, results=step.results._replace(seen=seen._replace(spikes=[*seen.spikes, *spikes])))
 
@@ -87,7 +87,7 @@ def _feeds(step: Step, trained: Collection[int]) -> list[Feed]:
     """For each population, nearest to the input first. Recurrent and feedback weights are in none."""
     changing = step.changing()
     seen = step.results.seen
-    senders = {uncast(node): i for nodes in (seen.earlier_spikes, seen.spikes) for i, node in enumerate(nodes)}
+    senders = {fired(node): i for nodes in (seen.earlier_spikes, seen.spikes) for i, node in enumerate(nodes)}
     senders[step.input] = _INPUT
     later = dict(zip(step.state, step.results.state, strict=True))
 
@@ -105,7 +105,7 @@ def _feeds(step: Step, trained: Collection[int]) -> list[Feed]:
 
     sources: list[dict[Node, set[int]]] = []
     for spikes in seen.spikes:
-        ends = upstream(uncast(spikes).inputs, lambda node: node in senders or node.op in PRODUCTS)
+        ends = upstream(fired(spikes).inputs, lambda node: node in senders or node.op in PRODUCTS)
         products = [node for node in ends if node.op in PRODUCTS and node not in senders]
         sources.append({node: {senders[x] for x in upstream([node], senders.__contains__)} for node in products})
 
@@ -166,10 +166,3 @@ def _weights_of(product: Node, step: Step, changing: set[Node], trained: Collect
         used = [k for k in trained if step.weights[k] in nodes]
         return [k for k in used if step.weights[k].size == matrix.size] or used[:1]
     return []
-
-
-def _is_spike_function(node: Node) -> bool:
-    if node.op in ("custom_jvp_call", "custom_vjp_call") and jnp.issubdtype(node.dtype, jnp.floating):
-        inside = graph.apply(lambda *inputs: node.compute(*inputs)[node.index], *node.inputs, plain=True)
-        return uncast(inside).dtype == bool
-    return node.op == "heaviside_surrogate_gradient"

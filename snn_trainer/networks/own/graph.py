@@ -1,6 +1,7 @@
 """A traced function as a graph of operations, with every call inlined, that can be rewritten and evaluated."""
 
 import itertools
+import sys
 import sysconfig
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -202,11 +203,9 @@ def place(node: Node) -> str:
 
 
 def _library(file: str) -> str | None:
-    folders = Path(file).parts[:-1]
-    if "site-packages" in folders:
-        return next((name for name in folders[folders.index("site-packages") :] if name in _LIBRARIES), None)
-    if file.startswith(str(Path(__file__).parents[2]) + "/"):
-        return "snn_trainer"
+    for name in _LIBRARIES:
+        if any(Path(file).is_relative_to(folder) for folder in getattr(sys.modules.get(name), "__path__", ())):
+            return name
     return "python" if file.startswith((sysconfig.get_path("stdlib"), "<frozen")) else None
 
 

@@ -35,6 +35,11 @@ class Carry(NamedTuple):
     written: list[jax.Array]  # The weights that the step changes.
 
 
+def dense(inputs: Any) -> jax.Array:
+    """Inputs in any stored form as (T, B, F). Bytes stay bytes, and become floats a step at a time."""
+    return inputs if isinstance(inputs, jax.Array) else as_floats(inputs)
+
+
 def rest(step: Step, parameters: Sequence[Any], keys: jax.Array) -> Carry:
     given = dict(zip(step.parameters, parameters, strict=True))
     given |= chance.drawn(graph.ancestors(step.results.rest), step.keys, Moment(jnp.int32(-1), keys))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ... import fingerprints
+from ...errors import warn
 from . import graph
 from .graph import Node
 
@@ -153,8 +154,17 @@ def with_lesions(step: Step, populations: Sequence[int]) -> Step:
     seen = step.results.seen
     factors = {i: _leaf("weight", (seen.spikes[i].size // step.trials,), np.dtype(np.float32)) for i in populations}
     sources: Mapping[Node, Node] = {
-        uncast(spikes[i]): factors[i] for spikes in (seen.spikes, seen.earlier_spikes) for i in populations
+        fired(spikes[i]): factors[i] for spikes in (seen.spikes, seen.earlier_spikes) for i in populations
     }
+
+    for i in populations:
+        stored = [k for k, new in enumerate(step.results.state) if fired(new) is fired(seen.spikes[i])]
+        others = [new for k, new in enumerate(step.results.state) if k not in stored]
+        if {fired(seen.spikes[i]), *(step.state[k] for k in stored)}.isdisjoint(graph.ancestors([seen.output, others])):
+            warn(
+                f"Nothing in the network's step reads the spikes that {step.populations[i]!r} stores, so the lesion "
+                "changes no output. Pass on the same array that goes into its variable named spike."
+            )
 
     def silenced(spikes: jax.Array, factor: jax.Array) -> jax.Array:
         return jnp.where(factor.reshape(spikes.shape[1:]) != 0, spikes, jnp.zeros_like(spikes))
@@ -166,11 +176,29 @@ def with_lesions(step: Step, populations: Sequence[int]) -> Step:
     return replace(step.rewritten(rule), lesions=factors)
 
 
-def uncast(node: Node) -> Node:
+def _uncast(node: Node) -> Node:
     """The node that this one is a mere copy of, in another type or shape."""
     while node.op in _CASTS:
         node = node.inputs[0]
     return node
+
+
+def fired(spikes: Node) -> Node:
+    """The spikes that are sent on, where they are stored in another type or shape, or as ``spikes > 0``."""
+    node = _uncast(spikes)
+    if node.op in ("gt", "ne") and node.inputs[1].op == "constant":
+        source = _uncast(node.inputs[0])
+        if source.dtype == bool or is_surrogate(source):
+            return source
+    return node
+
+
+def is_surrogate(node: Node) -> bool:
+    """Whether it is a step function with a derivative of its own."""
+    if node.op in ("custom_jvp_call", "custom_vjp_call") and jnp.issubdtype(node.dtype, jnp.floating):
+        inside = graph.apply(lambda *inputs: node.compute(*inputs)[node.index], *node.inputs, plain=True)
+        return _uncast(inside).dtype == bool
+    return node.op == "heaviside_surrogate_gradient"
 
 
 def arrays_of(holders: Sequence[Any]) -> list[Any]:
