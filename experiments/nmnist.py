@@ -83,7 +83,7 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parser = common.flags("nmnist", __doc__, epochs=30)
+    parser = common.flags("nmnist", __doc__, epochs=50)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="the folder of recordings")
     parser.add_argument("--bits", type=int, metavar="N", help="train with weights of this many bits")
     parser.add_argument(

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import stop_gradient
 from numpy.typing import ArrayLike
 
 from .batch import Tags
@@ -270,7 +271,8 @@ def pooled(outputs: ArrayLike, mask: ArrayLike, pool: str = "mean") -> jax.Array
 
     Args:
         pool: the window's "mean", "max" or "last" output, or "softmax", the sum of each step's softmax. For outputs
-            that spike, "count" is their sum, and "first_spike" is minus ``first_spike_time``.
+            that spike, "count" is their sum, and "first_spike" is ``n / (n + 1) - first_spike_time``: the earliest
+            wins, and of those that tie, the one with the larger count n. Its gradient is the count's.
 
     Example:
         >>> spikes, mask = np.array([[[1, 0]], [[0, 1]], [[0, 1]]]), np.ones((3, 1), bool)
@@ -288,7 +290,10 @@ def pooled(outputs: ArrayLike, mask: ArrayLike, pool: str = "mean") -> jax.Array
     if pool == "count":
         return outputs.sum(0)
     if pool == "first_spike":
-        return -first_spike_time(outputs, mask)
+        # The time's own gradient reaches no spike after the first, so a wrong neuron that bursts is hardly quietened.
+        count = outputs.sum(0)
+        earliness = count / (count + 1) - first_spike_time(outputs, mask)
+        return stop_gradient(earliness) + (count - stop_gradient(count))
     t = jnp.arange(len(mask))[:, None]
     return _select(outputs, t == jnp.where(mask, t, 0).max(0)).sum(0)
 

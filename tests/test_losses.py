@@ -119,7 +119,12 @@ SPIKES = (rng.random((T, B, K)) < 0.3).astype(np.float32)
 def test_the_first_spike_is_timed_from_each_windows_start():
     expected = [np.r_[SPIKES[span, i], np.ones((1, K))].argmax(0) for i, span in enumerate(SPANS)]
     close(st.losses.first_spike_time(SPIKES, MASK), expected)
-    close(st.losses.pooled(2 * SPIKES, MASK, "first_spike"), -np.array(expected))
+    close(np.floor(st.losses.pooled(2 * SPIKES, MASK, "first_spike")), -np.array(expected))
+
+
+def test_the_earliest_spike_wins_and_the_count_settles_ties():
+    trains = np.array([[0, 0, 1, 1, 1, 1], [0, 1, 0, 0, 0, 0], [0, 1, 0, 0, 1, 0], [0] * 6], np.float32).T[:, None]
+    assert st.losses.pooled(trains, np.ones((6, 1), bool), "first_spike")[0].argsort().tolist() == [3, 0, 1, 2]
 
 
 def test_the_first_spikes_slope_is_what_adding_or_removing_one_would_change():

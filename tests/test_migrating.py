@@ -61,7 +61,7 @@ LOSSES = {
     "ce_population": lambda: st.losses.cross_entropy(SPIKES.reshape(20, 4, 3, 2).sum(-1), LABELS, WHOLE, pool="count"),
     "ce_rate": lambda: st.losses.cross_entropy(SPIKES, LABELS, WHOLE),
     "ce_max_membrane": lambda: st.losses.cross_entropy(THEIRS["currents"], LABELS, WHOLE, pool="max"),
-    "ce_temporal": lambda: st.losses.cross_entropy(SPIKES, LABELS, WHOLE, pool="first_spike"),
+    "ce_temporal": lambda: st.losses.cross_entropy(-st.losses.first_spike_time(SPIKES, WHOLE)[None], LABELS, WHOLE[:1]),
     "mse_count": lambda: 20 * st.losses.squared_error(SPIKES, 0.2 + 0.6 * np.eye(6)[LABELS], WHOLE, pool="mean"),
 }
 
