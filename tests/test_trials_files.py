@@ -109,6 +109,14 @@ def test_unknown_arrays_are_reported(tmp_path):
         Trials.load(tmp_path / "x.npz")
 
 
+@pytest.mark.parametrize("name", ["starts", "start", "channel_count", "info_text"])
+def test_an_array_that_only_looks_like_ours_is_reported_and_changes_nothing(tmp_path, name):
+    np.savez(tmp_path / "x.npz", inputs=np.zeros((3, 4, 1)), **{name: [3, 9]})
+    with pytest.warns(TrainingWarning, match=f"ignoring {name}"):
+        trials = Trials.load(tmp_path / "x.npz")
+    assert (trials.starts, trials.info, trials.channel_info) == (None, {}, {})
+
+
 def test_a_huge_array_is_refused_by_its_header(tmp_path):
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**5,) * 3})

@@ -197,8 +197,8 @@ class Variation:
         as_image = image_shape is not None and any(getattr(augment, name) for name in IMAGE_OPTIONS)
         if not (as_image or roll or self._band.stop > self._band.start):
             return None
-        moves = np.arange(self._channels, dtype=np.int32)
-        lost = np.zeros(self._channels, bool)
+        moves: np.ndarray = np.arange(self._channels, dtype=np.int32)
+        lost: np.ndarray = np.zeros(self._channels, bool)
         if as_image and image_shape is not None:
             planes, height, width = image_shape
             y, y_lost = self._moved_axis(height, augment.flip_y)
@@ -214,7 +214,7 @@ class Variation:
         """Where each pixel of an axis goes, and whether that is off the image."""
         flip, shift = self._rng.random(2).tolist()
         most = self._augment.image_shift
-        pixels = np.arange(size, dtype=np.int32)
+        pixels: np.ndarray = np.arange(size, dtype=np.int32)
         pixels = (pixels[::-1] if may_flip and flip < 0.5 else pixels) + _pick(shift, -most, most)
         return pixels, (pixels < 0) | (pixels >= size)
 

@@ -5,6 +5,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -12,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..errors import InputError, warn
+from .columns import Columns, checked_columns
 from .contents import Contents, from_arrays
 from .continuous import recording
 from .limits import check_size
@@ -31,7 +33,7 @@ _PREFIXES = {"events": "event_", "info": "info_", "channel_info": "channel_"}
 
 def write(path: Path, inputs: np.ndarray, lengths: np.ndarray, labels: Mapping[str, Any]) -> None:
     """``labels`` is what ``Contents.labels`` gives."""
-    arrays = {"format": FORMAT, "inputs": inputs, "lengths": lengths}
+    arrays: dict[str, Any] = {"format": FORMAT, "inputs": inputs, "lengths": lengths}
     arrays |= {name: value for name, value in labels.items() if name in _KEYS and value is not None}
     for table, prefix in _PREFIXES.items():
         arrays |= {prefix + name: column for name, column in labels[table].items()}
@@ -62,8 +64,28 @@ def read(path: Path) -> Contents:
         _name_signed_classes(arrays)
     for name in set(_FLAGS) & set(arrays):
         arrays[name] = _flag(name, arrays[name])
-    for table, prefix in _PREFIXES.items():
-        arrays[table] = {name.removeprefix(prefix): arrays.pop(name) for name in wanted if name.startswith(prefix)}
+    tables = {
+        table: {name.removeprefix(prefix): arrays.pop(name) for name in wanted if name.startswith(prefix)}
+        for table, prefix in _PREFIXES.items()
+    }
+    data = _contents(arrays | {"events": tables["events"]})
+    info = _fitting("info", tables["info"], len(data.store.lengths), "trial", path)
+    channel_info = _fitting("channel_info", tables["channel_info"], data.store.channels, "channel", path)
+    return replace(data, info=info, channel_info=channel_info)
+
+
+def _fitting(table: str, arrays: Columns, size: int, each: str, path: Path) -> Columns:
+    """The arrays that are columns. Another, such as ``channel_count``, only happens to have such a name."""
+    columns: Columns = {}
+    for name, array in arrays.items():
+        try:
+            columns |= checked_columns(table, {name: array}, size, each)
+        except InputError as error:
+            warn(f"{path}: ignoring {_PREFIXES[table]}{name}. {error}")
+    return columns
+
+
+def _contents(arrays: dict[str, Any]) -> Contents:
     try:
         if arrays.get("continuous") and arrays["inputs"].ndim < 3:
             return recording(**arrays)
@@ -122,10 +144,12 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarra
 def _known(names: list[str], path: Path) -> list[str]:
     if "inputs" not in names:
         raise InputError(f"a trials file needs an array named inputs; this one has {', '.join(names) or 'none'}.")
-    known = [name for name in names if name in _KEYS or name.startswith(tuple(_PREFIXES.values()))]
+    # In a file written by hand, starts would be the trials' start times, not the places of a recording's pieces.
+    keys = set(_KEYS) if "format" in names else set(_KEYS) - {"starts"}
+    known = [name for name in names if name in keys or name.startswith(tuple(_PREFIXES.values()))]
     others = [name for name in names if name not in known]
     for name in others:
-        for meant in difflib.get_close_matches(name.lower(), set(_KEYS) - set(names), n=1, cutoff=0.8):
+        for meant in difflib.get_close_matches(name.lower(), keys - {"starts", *names}, n=1, cutoff=0.8):
             raise InputError(f"the array {name!r} would be ignored. Is it meant to be {meant!r}?")
     if others:
         warn(
