@@ -33,7 +33,7 @@ class SpikeModel(st.Trainer):
 
     def loss(self, outputs: jax.Array, batch: st.Batch) -> jax.Array:
         compared = (outputs, batch.targets, self.window.mask(batch), batch.info["side"])
-        recorded = {"dt": DT, "neurons": np.arange(batch.targets.shape[2])}
+        recorded: dict[str, Any] = {"dt": DT, "neurons": np.arange(batch.targets.shape[2])}
         averages = st.losses.condition_average_error(*compared, tau=20.0, **recorded)
         variability = st.losses.variability_error(*compared, tau=None, **recorded)
         return averages + 2 * variability
@@ -48,14 +48,14 @@ def as_task(session: st.Trials) -> st.Trials:
     spacing = AFTER / (PHASES - 1)
     bumps = np.exp(-((since_cue / spacing - np.arange(PHASES)) ** 2)) * (since_cue >= 0)
     course = np.concatenate([np.ones_like(since_cue), bumps], axis=-1)
-    inputs = np.concatenate([course * (session.targets == side)[:, None] for side in (0, 1)], axis=-1)
+    inputs = np.concatenate([course * (np.asarray(session.targets) == side)[:, None] for side in (0, 1)], axis=-1)
     return st.Trials(
         inputs.astype(np.float32),
         session.inputs.astype(np.float32),
         onsets=session.onsets,
         lengths=session.lengths,
         dt=DT,
-        info={"side": session.targets},
+        info={"side": np.asarray(session.targets)},
     )
 
 

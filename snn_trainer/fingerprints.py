@@ -222,7 +222,8 @@ def of_parameter(value: Any) -> Hashable:
         return _contents(value)
     if value is None or isinstance(value, int | float | str | np.dtype):
         return repr(value)
-    return type(value)  # Callbacks and derivative rules are new objects in every trace.
+    # Callbacks and derivative rules are new objects in every trace.
+    return type(value)  # type: ignore[return-value]
 
 
 def _contents(array: Any) -> Hashable:

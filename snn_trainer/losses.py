@@ -354,10 +354,10 @@ def _aligned_rates(
         return rates[..., :width], rates[..., width:], mask.any(0)[None]
     if align is None:
         source = jnp.arange(steps)[:, None] + mask.argmax(0)
-    elif jnp.shape(align) == (size,):
+    elif np.shape(align) == (size,):
         source = jnp.arange(-steps, steps)[:, None] + jnp.asarray(align)
     else:
-        raise InputError(f"align must be one step a trial, shape ({size},), not {jnp.shape(align)}.")
+        raise InputError(f"align must be one step a trial, shape ({size},), not {np.shape(align)}.")
     at = (source.clip(0, steps - 1), jnp.arange(size))
     mask = mask[at] & (source >= 0) & (source < steps)
     rates = _select(smooth(hz, tau=tau, dt=dt)[at], mask)

@@ -47,7 +47,7 @@ class Block:
     function: Function = static()
     width: int = static()
     outputs: tuple[str, ...] = static()
-    ports: tuple[Port, ...] = field()
+    ports: tuple[Port, ...] = field()  # type: ignore[misc]
     constants: Arrays = ()
     rest: tuple[Any, ...] = ()
     label: str = static(default="The network")
@@ -61,8 +61,8 @@ class Block:
         def alike(values: Sequence[Any]) -> Arrays:
             return tuple(jnp.broadcast_to(jnp.asarray(value, like.dtype), like.shape) for value in values)
 
-        state, outputs = self.function(self.constants, state, alike(ports))
-        return alike(state), alike(outputs)
+        after, outputs = self.function(self.constants, state, alike(ports))
+        return alike(after), alike(outputs)
 
 
 class State(NamedTuple):
@@ -85,7 +85,7 @@ class Circuit:
     """
 
     channels: int = static()
-    blocks: tuple[Block, ...] = field()
+    blocks: tuple[Block, ...] = field()  # type: ignore[misc]
     outputs: tuple[str, ...] = static()
     counted: tuple[str, ...] = static(default=())
     recorded: tuple[str, ...] = static(default=())

@@ -58,7 +58,7 @@ class Dense(Term):
     """``source @ weights``, with weights (from, to)."""
 
     source: str = static()
-    weights: jax.Array = field()
+    weights: jax.Array = field()  # type: ignore[misc]
     delay: int = static(default=0)
 
     def __call__(self, past: Past, moment: Moment, width: int) -> jax.Array:
@@ -78,7 +78,7 @@ class Convolution(Term):
     """
 
     source: str = static()
-    weights: jax.Array = field()
+    weights: jax.Array = field()  # type: ignore[misc]
     image: tuple[int, int, int] = static()
     stride: tuple[int, int] = static(default=(1, 1))
     padding: tuple[tuple[int, int], tuple[int, int]] = static(default=((0, 0), (0, 0)))
@@ -160,7 +160,7 @@ class Filter(Term):
     """Each neuron's own filter in time: ``Σ_k kernel[k] * source(t - delay - k)``, with a kernel (K, width)."""
 
     source: str = static()
-    kernel: jax.Array = field()
+    kernel: jax.Array = field()  # type: ignore[misc]
     delay: int = static(default=0)
 
     @property

@@ -147,7 +147,7 @@ def _caches(report: Report) -> None:
         "kernels": (build.cache_folder(), "BRAINEVENT_CACHE_DIR"),
         "XLA": (cache.folder(), "BRAINEVENT_CACHE_DIR"),
     }
-    if own := jax.config.jax_compilation_cache_dir:
+    if own := jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         folders["XLA"] = own, "JAX_COMPILATION_CACHE_DIR"
     for name, (folder, variable) in folders.items():
         report.fact(name, folder)

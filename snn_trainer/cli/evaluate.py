@@ -49,5 +49,6 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(scores.as_json(found))
     else:
-        by_value = {f"{args.by} = {value}": each for value, each in found.pop("by", {}).items()}
+        groups = found.pop("by", {}).items()  # type: ignore[union-attr]
+        by_value = {f"{args.by} = {value}": each for value, each in groups}
         print(*scores.lines(found | by_value), sep="\n")

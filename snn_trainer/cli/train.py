@@ -12,7 +12,7 @@ from .cache import compilation_cache
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("trials", nargs="?", metavar="TRIALS", help=".npz or .h5; integer targets are classes, floats are regressed")
-    held_out = {"type": flags.share_or_file, "metavar": "SHARE|TRIALS"}
+    held_out: dict = {"type": flags.share_or_file, "metavar": "SHARE|TRIALS"}
     add("--test", help="scored once at the end, with the best validation epoch's weights", **held_out)
     add("--validation", help="share of trials to hold out (0 for none), or a file; default 0.1", **held_out)
     seeds = parser.add_mutually_exclusive_group().add_argument

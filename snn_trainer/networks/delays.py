@@ -64,7 +64,7 @@ def taps(delay: float | Parameter, dt: float) -> range:
     return steps
 
 
-def bounds(delay: Parameter) -> tuple[float, float]:
+def bounds(delay: Any) -> tuple[float, float]:
     """Of a Parameter that ``checked`` returned."""
     low, high = delay.bounds or (0.0, 0.0)
     return low or 0.0, high or 0.0

@@ -58,7 +58,8 @@ def rebuild(described: Json, backend: str) -> Network:
         raise InputError(f"The run trained a {described['class']}, which only its own code can build. {_BY_HAND}")
     if "rewritten" in described:
         raise InputError(f"The run's network has its own {', '.join(described['rewritten'])}. {_BY_HAND}")
-    options = {name: described[name] for name in ("dt", "seed", "calibrate", "dtype")} | {"backend": backend}
+    options: Json = {name: described[name] for name in ("dt", "seed", "calibrate", "dtype")}
+    options["backend"] = backend
     options |= {name: (1.0, 0.0) for name in _SCALINGS if name in described}
     if "layers" in described:
         return Stack(*(_rebuilt_layer(**layer) for layer in described["layers"]), **options)

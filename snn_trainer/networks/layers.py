@@ -126,7 +126,7 @@ class Layer(Population):
         dt = self.built_dt if self.joined else self._ambient_dt()
         current = self.projections[0].transmit(x, self.weights)
         if self.V is not None:
-            current += self.projections[1].transmit(self.spike.value, self.recurrent_weights)
+            current += self.projections[1].transmit(self.spike.value, self.recurrent_weights)  # type: ignore[arg-type]
         return self._advance([current], dt)
 
     def prune(self, share: float) -> None:

@@ -73,6 +73,7 @@ class Network(Part):
     populations: Mapping[str, Population]
     projections: Sequence[Projection]
     calibrate: float
+    _observer: tuple[Mode, Callable[[Activity], None]] | None
     requested_backend: str
     input_scaling: Scaling | None = None
     output_scaling: Scaling | None = None
@@ -94,10 +95,10 @@ class Network(Part):
     ) -> None:
         super().__init__()
         _check_parts(populations, projections)
-        outputs = tuple(outputs) if isinstance(outputs, list | tuple) else (outputs,)
+        names: tuple[Any, ...] = tuple(outputs) if isinstance(outputs, list | tuple) else (outputs,)
         edges = tuple(_edge(projection, populations) for projection in projections)
         shape = images.checked_shape("inputs", inputs)
-        graph = Graph(shape, dict(populations), edges, outputs, (), checked_dtype(dtype), len(populations))
+        graph = Graph(shape, dict(populations), edges, names, (), checked_dtype(dtype), len(populations))
         _check_outputs(graph)
         for edge in edges:
             with naming(repr(edge.projection)):
@@ -232,7 +233,9 @@ class Network(Part):
         )
 
     def _step(self, x: Any) -> jax.Array:
-        sent = {name: getattr(own.last_output, "value", None) for name, own in self.populations.items()} | {INPUT: x}
+        sent: dict[str, Any] = {
+            name: getattr(own.last_output, "value", None) for name, own in self.populations.items()
+        } | {INPUT: x}
         for name, population in self.populations.items():
             currents = dict.fromkeys(population.cell.ports, jnp.zeros((len(x), population.size), self._dtype))
             for edge in self._graph.incoming(name):
@@ -258,7 +261,7 @@ class Network(Part):
         self._dt = positive("dt", dt)
         self._dtype = graph.dtype
         self._settled = False
-        self._observer: tuple[Mode, Callable[[Activity], None]] | None = None
+        self._observer = None
         self.seed = whole_number("seed", seed, least=0)
         self.backend = backend
         self.inputs = graph.inputs

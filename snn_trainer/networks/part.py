@@ -63,7 +63,7 @@ class Part(bp.DynamicalSystem):
     def overrides(self) -> frozenset[str]:
         """The methods and properties of ours that a subclass has rewritten. BrainPy's hooks count as ``update``."""
         hooked = self._before_updates or self._after_updates
-        return _overridden(type(self)) | {"update"} if hooked else _overridden(type(self))
+        return _overridden(type(self)) | {"update"} if hooked else _overridden(type(self))  # type: ignore[arg-type]
 
     def _edit(self, name: str, value: Any) -> bool:
         """Carry out an assignment. False where ``name`` is nothing that can change."""
@@ -74,7 +74,7 @@ class Part(bp.DynamicalSystem):
         own = vars(self)
         if any(name not in own or not _same(own[name], value) for name, value in attributes.items()):
             self._edits += 1
-        own.update(attributes)
+        own.update(attributes)  # type: ignore[attr-defined]
 
     def _seal(self, *reserved: str) -> None:
         """Building is over. The constructor's arguments are reserved too, since they look as if they could be set."""

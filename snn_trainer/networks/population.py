@@ -185,8 +185,8 @@ class Population(Part):
         return f"{type(self).__name__}({self.shape if len(self.shape) > 1 else self.size}, {type(self.cell).__name__})"
 
     def _advance(self, currents: Sequence[Any], dt: float) -> jax.Array:
-        current, *others = (*currents, *[0.0] * (len(self.cell.ports) - len(currents)))
-        state = {name: variable.value for name, variable in self.state.items()}
+        current, *others = [*currents, *[0.0] * (len(self.cell.ports) - len(currents))]
+        state: Mapping[str, Any] = {name: variable.value for name, variable in self.state.items()}
         shape = jnp.broadcast_shapes(*map(jnp.shape, (*currents, *state.values())))
 
         def full(values: Any) -> jax.Array:

@@ -265,7 +265,7 @@ class Projection(Part):
 
     def draw_delays(self, rng: np.random.Generator) -> None:
         if self.delays is not None:
-            self._redraw(self.delays, self.delay_setting.draw(f"{self._prefix}delay", self.delays.size, rng))
+            self._redraw(self.delays, self.delay_setting.draw(f"{self._prefix}delay", self.delays.size, rng))  # type: ignore[union-attr]
 
     def __repr__(self) -> str:
         return f"Projection({self.source!r}, {self.target!r})"

@@ -180,7 +180,7 @@ class SumPool(Relay):
 @cache
 def _pooling(source: str, image: Shape, size: images.Pair, stride: images.Pair) -> Route:
     places = np.arange(math.prod(image)).reshape(image)
-    windows = np.lib.stride_tricks.sliding_window_view(places, size, axis=(1, 2))[:, :: stride[0], :: stride[1]]
+    windows = np.lib.stride_tricks.sliding_window_view(places, size, axis=(1, 2))[:, :: stride[0], :: stride[1]]  # type: ignore[call-overload]
     senders = windows.ravel()
     order = np.argsort(senders, kind="stable")
     return Route.between(source, senders[order], order // math.prod(size))

@@ -149,7 +149,7 @@ class NirOutput(Cell):
     """Passes its current on, for a graph that ends in weights, or has several maps in a row."""
 
     state: ClassVar = {"v": 0.0}
-    spiking: ClassVar = False
+    spiking = False
 
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
         return {"v": current}, current

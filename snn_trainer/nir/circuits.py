@@ -20,7 +20,7 @@ from .model import Model, Neurons
 from .signals import Delay, Kernel, Matrix, Pool, Scale, Shape, Shift, Signal
 
 # Looked up by exact type: a subclass, such as ALIF, has other equations.
-_BUILT_IN = {LIF: "LIF", SinabsLIF: "LIF", CubaLIF: "CubaLIF", Leaky: "LI"}
+_BUILT_IN: dict[Any, str] = {LIF: "LIF", SinabsLIF: "LIF", CubaLIF: "CubaLIF", Leaky: "LI"}
 _OUR_NAMES = {"v_threshold": "threshold", "tau_mem": "tau"}
 _IMPLIED = {"r": 1.0, "w_in": 1.0, "v_leak": 0.0, "v_reset": 0.0}
 
@@ -149,7 +149,7 @@ class _Reader:
         if not parts:
             raise InputError(f"{self.title(name)} has an input that nothing feeds, which NIR cannot express.")
         total = reduce(Signal.__add__, parts)
-        if name in self.populations and "bias" in self.populations[name].frozen and not np.any(port.bias):
+        if name in self.populations and "bias" in self.populations[name].frozen and not np.asarray(port.bias).any():
             return total
         return total if port.bias is None else total.then(Shift(_numbers(port.bias) + np.zeros(total.size)))
 
@@ -224,6 +224,6 @@ def _as_pool(image: Any, senders: np.ndarray, receivers: np.ndarray, width: int)
         int(min(corners[corners > 0], default=side))
         for corners, side in zip((rows[:, 0], columns[:, 0]), image[1:], strict=True)
     )
-    places = np.lib.stride_tricks.sliding_window_view(np.arange(math.prod(image)).reshape(image), window, axis=(1, 2))
+    places = np.lib.stride_tricks.sliding_window_view(np.arange(math.prod(image)).reshape(image), window, axis=(1, 2))  # type: ignore[call-overload]
     is_pool = np.array_equal(places[:, ::down, ::across].ravel(), windows.ravel())
     return Pool(image, window, (down, across)) if is_pool else None

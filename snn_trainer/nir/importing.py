@@ -114,7 +114,7 @@ def _layer(before: wiring.Stage, stage: wiring.Stage, cell: NirNeuron | NirOutpu
     signal = stage.signal
     paths = {"W" if path.source == before.node.name else "V": path for path in signal.paths}
     weights = paths["W"].matrix(signal.size)
-    frozen = [name for name in ("W", "V") if name in paths and not paths[name].maps]
+    frozen: list[str] = [name for name in ("W", "V") if name in paths and not paths[name].maps]
     if signal.bias is None:
         frozen.append("bias")
     options: dict[str, Any] = {"cell": cell, "weights": weights, "bias": signal.bias, "frozen": frozen}

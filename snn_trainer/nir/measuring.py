@@ -134,7 +134,7 @@ class _Bench:
     def as_neurons(self, voltage: int) -> Dynamics | None:
         offsets = np.full((_TRIALS, 1), -_DEPTH)
         offsets[1] *= 2
-        heights = np.ones((self.ports, self.width))
+        heights: np.ndarray = np.ones((self.ports, self.width))
         for _ in range(2):  # The second time, each pulse lowers the voltage by enough to be measured well.
             outputs, v = self.run(self.pulses(heights), voltage, offsets)
             responses = (v[:, 2 : 2 + self.ports] - v[:, :1]) / heights

@@ -66,8 +66,8 @@ class _Writer:
         """What all populations share goes into the graph's metadata, and the rest into their own."""
         settings = {}
         for neurons in self.model.neurons:
-            own = {"method": neurons.method, "reset": neurons.reset}
-            settings[neurons.name] = {key: value for key, value in own.items() if value is not None}
+            given = {"method": neurons.method, "reset": neurons.reset}
+            settings[neurons.name] = {key: value for key, value in given.items() if value is not None}
         common = {key: value for own in reversed(settings.values()) for key, value in own.items()}
         has_feedback = any(path.source != neurons.name for path, neurons in self.loops)
         for place, (name, own) in enumerate(settings.items() if self.target is None else ()):
@@ -179,7 +179,7 @@ class _Writer:
         channels = len(kernel.weights)
         shared = np.zeros(channels) if bias is None else by_channel(bias, channels)
         padding: Any = tuple(before for before, _ in kernel.padding)
-        if replace(kernel, padding=tuple((margin, margin) for margin in padding)).result != kernel.result:
+        if replace(kernel, padding=((padding[0], padding[0]), (padding[1], padding[1]))).result != kernel.result:
             reach = np.multiply(kernel.dilation, np.subtract(kernel.weights.shape[2:], 1))
             is_same = (
                 kernel.stride == (1, 1) and kernel.result[1:] == kernel.image[1:] and (reach // 2 == padding).all()

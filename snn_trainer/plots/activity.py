@@ -196,7 +196,7 @@ def _legend(ax: Axes, groups: list[Condition], *more: Line2D) -> None:
     lines += more
     if lines:
         # Given apart, since matplotlib would hide a line whose own label starts with an underscore.
-        names = [line.get_label() for line in lines]
+        names = [str(line.get_label()) for line in lines]
         ax.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
 
 

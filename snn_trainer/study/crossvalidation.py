@@ -275,8 +275,10 @@ class _Study:
             if recording.predictions is None:
                 plots.decoded(recording, path=self.folder / "decoded.png")
         metric = "accuracy" if has_classes(self.trials) else "r2"
-        overall = [score(true, answers[name]) for name in ("network", "linear", "chance")]
-        return CrossValidation(self.file, metric, *overall, folds=each, shuffled=by_chance, recording=recording)
+        network, linear, chance = (score(true, answers[name]) for name in ("network", "linear", "chance"))
+        return CrossValidation(
+            self.file, metric, network, linear, chance, folds=each, shuffled=by_chance, recording=recording
+        )
 
 
 def _groups(trials: Trials, groups: Any) -> np.ndarray | None:

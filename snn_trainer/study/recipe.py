@@ -67,7 +67,8 @@ class Recipe:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
         values: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
-        return cls(**values | {"pieces": values["pieces"] and Pieces(*values["pieces"])})
+        values["pieces"] = values["pieces"] and Pieces(*values["pieces"])
+        return cls(**values)
 
     def settings(self) -> dict[str, Any]:
         """The flags that give this recipe."""

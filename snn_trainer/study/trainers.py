@@ -35,7 +35,7 @@ class ScaledRegressor(Regressor):
         spread = self.net.output_scaling.scale.value
         weights = jnp.where(spread > 0, 1 / spread, 0)
         targets = None if batch.targets is None else batch.targets * weights
-        return losses.squared_error(outputs * weights, targets, self.window.mask(batch))
+        return losses.squared_error(outputs * weights, targets, self.window.mask(batch))  # type: ignore[arg-type]
 
 
 def training_and_validation(known: Trials, recipe: Recipe, seed: int, groups: Any) -> tuple[Trials, Trials | None]:

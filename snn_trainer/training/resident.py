@@ -31,7 +31,7 @@ class Resident:
             self._trials = trials
             self._whole = None
             if room():
-                self._whole = _upload(len(trials), partial(assemble, steps=int(trials.lengths.max())))
+                self._whole = _upload(len(trials), partial(assemble, steps=int(trials.lengths.max())))  # type: ignore[call-arg]
         return self._whole is not None
 
     def take(self, chosen: np.ndarray, size: int, steps: int) -> Batch:

@@ -411,7 +411,7 @@ class Trainer(Options):
     @backend.setter
     def backend(self, name: str) -> None:
         one_of("backend", name, BACKENDS)
-        self._driver.requested = name
+        self._driver.requested = name  # type: ignore[attr-defined]
 
     @property
     def devices(self) -> int:

@@ -54,7 +54,7 @@ class Layout:
     def __init__(self, reading: Reading, weights: Sequence[Node], populations: Sequence[str]) -> None:
         self._channels = reading.input.width
         results = (reading.output, *reading.spikes, *reading.voltages)
-        wanted = [result and _sendable(result.flow) for result in results]
+        wanted: list[Any] = [result and _sendable(result.flow) for result in results]
         wanted = _with_sums_joined(wanted)
         flows = _reachable(wanted)
         _give_states_senders(flows)
@@ -77,7 +77,7 @@ class Layout:
             for flow in function.outputs:
                 name = titles.get(flow, title)
                 self._names[flow] = f"{name}:{len(self._names)}" if name in self._names.values() else name
-        names = [flow and self._names[flow] for flow in wanted]
+        names: list[Any] = [flow and self._names[flow] for flow in wanted]
         self.output = names[0]
         self.spikes = names[1 : 1 + len(populations)]
         self.voltages = names[1 + len(populations) :]
@@ -139,9 +139,8 @@ class Layout:
                 function.operations.append(flow)
             else:
                 is_own_sum = isinstance(flow, Sum) and (flow in own or flow.is_known)
-                function.ports[flow] = (
-                    flow if is_own_sum else Sum(flow.width, [Link(flow, partial(_whole, flow.width))])
-                )  # type: ignore[assignment]
+                port: Any = flow if is_own_sum else Sum(flow.width, [Link(flow, partial(_whole, flow.width))])
+                function.ports[flow] = port
         return function
 
     def _port(self, port: Sum, values: Values) -> Port:

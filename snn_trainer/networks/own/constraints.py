@@ -21,8 +21,8 @@ class Constraints:
     def __init__(
         self, trained: Mapping[str, Any], signs: Mapping[str, Any] | None, masks: Mapping[str, Any] | None
     ) -> None:
-        self._signs = [(variable, _signs(*rest)) for variable, *rest in _matches("signs", signs, trained)]
-        self._masks = [(variable, _mask(*rest)) for variable, *rest in _matches("masks", masks, trained)]
+        self._signs = [(match[0], _signs(*match[1:])) for match in _matches("signs", signs, trained)]
+        self._masks = [(match[0], _mask(*match[1:])) for match in _matches("masks", masks, trained)]
 
     def impose(self) -> None:
         """At the start, a weight of the wrong sign is mirrored. Clipping would lose half of the connections."""

@@ -169,7 +169,7 @@ class _Reader:
         if node.op == "weight":
             raise UnavailableError("the network changes a variable that no reset touches, such as a running statistic")
         if node.op in MOVES:
-            return moved(node, [source and self._view(source, node) for source in moved_inputs(node)])
+            return moved(node, [self._view(source, node) if source else None for source in moved_inputs(node)])
         for source in node.inputs:
             if source in self._changing:
                 self._view(source, node)
