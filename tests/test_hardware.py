@@ -4,6 +4,7 @@ import ctypes
 import subprocess
 from dataclasses import replace
 
+import brainpy as bp
 import circuits
 import jax
 import numpy as np
@@ -79,6 +80,32 @@ def test_the_commands_default_network_in_cpp_agrees_with_predict(flags, tmp_path
     for words in (["net.cpp", "--for-euler"], ["net.h"], ["net.nir", "--target", "Norse", "--for-euler"]):
         assert main(["export", "run", "--out", *words]) == 2
     assert capsys.readouterr().err.count("snn-trainer export: ") == 3
+
+
+class Own(bp.DynamicalSystem):
+    def __init__(self):
+        super().__init__()
+        self.into = bp.dnn.Dense(3, 6, W_initializer=bp.init.Uniform(0, 9, seed=0))
+        self.back = bp.dnn.Dense(6, 6)
+        self.neurons = bp.dyn.LifRef(6, V_reset=0.0, V_th=1.0, tau_ref=2.0)
+        self.out = bp.dnn.Dense(6, 2)
+
+    def update(self, x):
+        return self.out(self.neurons(self.into(x) + self.back(self.neurons.spike.value)))
+
+
+def test_a_users_own_network_is_exported_and_counted(tmp_path):
+    with bp.math.training_environment(dt=1.0):
+        net = Own()
+    inputs = np.random.default_rng(0).random((20, 4, 3)) < 0.3
+    trials = st.Trials(inputs, np.arange(4) % 2, dt=1.0)
+    trainer = st.Classifier(net, bp.optim.Adam(1e-3), trials, batch_size=4)
+    st.to_cpp(trainer, tmp_path / "net.cpp")
+    np.testing.assert_allclose(run_exported(tmp_path / "net.cpp", inputs, 2), trainer.predict(trials), atol=1e-5)
+    (spikes,) = map(np.asarray, trainer.record(trials).spikes.values())
+    assert spikes.sum() > 20
+    by_hand = 6 * inputs.sum() + 6 * spikes[:-1].sum() + 2 * spikes.sum()
+    assert trainer.cost(trials)["synaptic_operations"] == by_hand / 4
 
 
 def test_the_cost_equals_a_count_by_hand():

@@ -1,5 +1,6 @@
 """NIR beyond a dense row, against a node-by-node interpreter in NumPy and SciPy, and exports for other tools."""
 
+import brainpy as bp
 import numpy as np
 import pytest
 from scipy.signal import correlate
@@ -184,6 +185,39 @@ def test_a_cell_of_ones_own_is_exported_by_what_it_does(rng):
     inputs = rng.random((60, 3))
     assert run(net, inputs).sum() > 10
     np.testing.assert_array_equal(run(imported(graph), inputs), run(net, inputs))
+
+
+class Own(bp.DynamicalSystem):
+    def __init__(self, neurons):
+        super().__init__()
+        self.into = bp.dnn.Dense(3, 6, W_initializer=bp.init.Uniform(0, 3, seed=0), b_initializer=bp.init.Constant(0.1))
+        self.back = bp.dnn.Dense(6, 6, W_initializer=bp.init.Uniform(-1, 1, seed=1))
+        self.synapse = bp.dyn.Expon(6, tau=3.0)
+        self.neurons = neurons()
+        self.out = bp.dnn.Dense(6, 2, W_initializer=bp.init.Uniform(-1, 1, seed=2))
+        self.readout = bp.dyn.Leaky(2, tau=4.0)
+
+    def update(self, x):
+        current = self.synapse(self.into(x) + self.back(self.neurons.spike.value))
+        return self.readout(self.out(self.neurons(current)))
+
+
+def test_a_users_own_network_is_exported_or_refused(rng):
+    inputs = rng.random((40, 1, 3)) < 0.3
+    trials = st.Trials(inputs, np.zeros((1, 2)), dt=1.0)
+
+    def trainer(neurons):
+        with bp.math.training_environment(dt=1.0):
+            return st.Trainer(Own(neurons), bp.optim.Adam(1e-3), trials, batch_size=1)
+
+    plain = trainer(lambda: bp.dyn.Lif(6, V_rest=0.2, V_reset=-0.5, V_th=1.0, R=2.0, spk_reset="hard"))
+    graph = st.to_nir(plain)
+    assert {type(node) for node in graph.nodes.values()} >= {nir.CubaLIF, nir.LI}
+    expected = np.asarray(plain.predict(trials))[:, 0]
+    assert len(np.unique(expected[:, 0])) > 25
+    np.testing.assert_allclose(run(imported(graph), inputs[:, 0]), expected, atol=1e-3)
+    with pytest.raises(st.InputError, match="NIR cannot express"):
+        st.to_nir(trainer(lambda: bp.dyn.Izhikevich(6)))
 
 
 def replay_as(target, graph, inputs, dt):

@@ -84,4 +84,4 @@ def build_fsdd(backend: str, data: Path, run: Path) -> Contender:
 
     net = st.load_network(run, backend=backend)
     opt = bp.optim.Adam(lr=LEARNING_RATE)
-    return _contender(st.Classifier(net, opt, fsdd.load(data)[0], batch_size=64, clip_norm=1.5))
+    return _contender(st.Classifier(net, opt, fsdd.Recordings(data).split()[0], batch_size=64, clip_norm=1.5))

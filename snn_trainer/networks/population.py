@@ -185,7 +185,7 @@ class Population(Part):
         return f"{type(self).__name__}({self.shape if len(self.shape) > 1 else self.size}, {type(self.cell).__name__})"
 
     def _advance(self, currents: Sequence[Any], dt: float) -> jax.Array:
-        current, *others = [*currents, *[0.0] * (len(self.cell.ports) - len(currents))]
+        current, *others = [*currents, *[0.0] * (len(self.cell.ports) - len(currents))]  # type: ignore[misc]
         state: Mapping[str, Any] = {name: variable.value for name, variable in self.state.items()}
         shape = jnp.broadcast_shapes(*map(jnp.shape, (*currents, *state.values())))
 

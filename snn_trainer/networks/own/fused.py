@@ -65,7 +65,7 @@ class Fusion:
             taken(trace.outputs, self._reading.output.order).reshape(span.steps, *step.results.seen.output.shape),
             [taken(trace.counts[name], result.order) for name, result in spikes],
             [taken(trace.signals[name], result.order) for name, result in spikes if record],
-            [result and taken(trace.signals[name], result.order) for name, result in voltages if record],
+            [result and taken(trace.signals[name], result.order) for name, result in voltages if record],  # type: ignore[misc]
         )
 
     def rest(self, circuit: Circuit, step: Step, parameters: Sequence[Any], keys: Any) -> State:
