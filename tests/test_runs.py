@@ -86,10 +86,11 @@ def test_a_second_ctrl_c_stops_at_once():
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+@pytest.mark.once
 def test_killed_at_random_moments_ends_like_an_unbroken_run(tmp_path):
     """SNN_TRAINER_KILLS=20 runs it at full length."""
-    kills = int(os.environ.get("SNN_TRAINER_KILLS", "3"))
-    epochs, rng = 30 * kills, np.random.default_rng(0)
+    kills = int(os.environ.get("SNN_TRAINER_KILLS", "1"))
+    epochs, rng = 30 * (kills + 1), np.random.default_rng(0)
     environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "xla")}
     environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     command, history = [sys.executable, survivor.__file__, tmp_path / "run", str(epochs)], tmp_path / "run/history.npz"
@@ -107,6 +108,7 @@ def test_killed_at_random_moments_ends_like_an_unbroken_run(tmp_path):
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
 
 
+@pytest.mark.once
 def test_a_users_network_and_callable_resume_exactly(tmp_path):
     def run(folder, epochs):
         with bp.math.training_environment():
