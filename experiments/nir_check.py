@@ -30,8 +30,8 @@ def moving_bars(trials: int, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     return (rng.random(turned.shape) < turned).reshape(STEPS, trials, -1), labels
 
 
-def networks() -> dict[str, list]:
-    """Each one's layers, by "tool-name"."""
+def networks(seed: int, only: tuple[str, ...]) -> dict[str, Any]:
+    """By "tool-name"."""
     import snn_trainer as st
 
     inputs = int(np.prod(IMAGE))
@@ -39,7 +39,7 @@ def networks() -> dict[str, list]:
     def convolutions(cell: Any) -> list:
         return [st.Conv(IMAGE, 8, 3, padding=1, cell=cell), st.SumPool(2), st.Conv((8, 5, 5), 8, 3, cell=cell)]
 
-    return {
+    rows = {
         "snntorch-lif": [st.Spiking(inputs, 64, st.LIF()), st.Spiking(64, CLASSES, st.LIF())],
         "snntorch-cuba": [st.Spiking(inputs, 64, st.CubaLIF()), st.Spiking(64, CLASSES, st.CubaLIF())],
         "snntorch-convolutional": [*convolutions(st.LIF()), st.Spiking(72, CLASSES, st.LIF())],
@@ -49,6 +49,13 @@ def networks() -> dict[str, list]:
         "norse-recurrent-cuba": [st.Spiking(inputs, 64, st.CubaLIF(), recurrent=True), st.Readout(64, CLASSES)],
         "norse-convolutional": [*convolutions(st.LIF()), st.Readout(72, CLASSES)],
     }
+    options: dict[str, Any] = {"dt": DT, "seed": seed, "calibrate": 0.1}
+    made: dict[str, Any] = {name: st.Stack(*row, **options) for name, row in rows.items() if name.startswith(only)}
+    if "norse-feedback".startswith(only):
+        areas = {name: st.Population(32, st.LIF()) for name in "ab"} | {"out": st.Population(CLASSES, st.Leaky())}
+        ends = [("input", "a"), ("a", "b"), ("b", "a"), ("b", "out")]
+        made["norse-feedback"] = st.Network(inputs, areas, [st.Projection(*pair) for pair in ends], "out", **options)
+    return made
 
 
 def train_and_compare(args: argparse.Namespace) -> None:
@@ -69,11 +76,8 @@ def train_and_compare(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     np.save(args.out / "inputs.npy", inputs)
     ours = {}
-    for name, layers in networks().items():
-        if not name.startswith(args.only):
-            continue
-        net = st.Stack(*layers, dt=DT, seed=args.seed, calibrate=0.1)
-        classifier = RateClassifier if layers[-1].spiking else st.Classifier
+    for name, net in networks(args.seed, tuple(args.only)).items():
+        classifier = RateClassifier if net.populations[net.outputs[0]].spiking else st.Classifier
         trainer = classifier(net, bp.optim.Adam(lr=3e-3), train, pool="mean", batch_size=32, seed=args.seed)
         trainer.fit(args.epochs)
         st.to_nir(net, args.out / f"{name}.nir", target=name.partition("-")[0])
@@ -130,7 +134,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/nir_check"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, default=5)
-    parser.add_argument("--only", default="", metavar="NAME", help="the networks whose names start so, such as norse")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help="the networks whose names start so")
     parser.add_argument("--torch-python", "--norse-python", default=sys.executable)
     parser.add_argument("--replay", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
