@@ -67,6 +67,7 @@ def behaviour(net, driver):
     return meaning, (driver.fingerprint(), [np.asarray(own.value).tobytes() for own in driver.variables.values()])
 
 
+@pytest.mark.filterwarnings("error:.*has no setting named:snn_trainer.TrainingWarning")
 @pytest.mark.parametrize("make", [stack, network])
 def test_every_public_attribute_takes_effect_or_raises(make):
     net = make()
@@ -87,7 +88,7 @@ def test_every_public_attribute_takes_effect_or_raises(make):
                 before = behaviour(net, driver) if name in EDITABLE else None
                 try:
                     setattr(owner, name, value)
-                except (st.InputError, dataclasses.FrozenInstanceError):
+                except (st.InputError, st.TrainingWarning, dataclasses.FrozenInstanceError):
                     assert mark == driver.fingerprint(), name
                     continue
                 assert before is not None, f"{owner!r}.{name} was accepted"
@@ -121,6 +122,21 @@ def test_edits_reach_a_compiled_step():
         layer.cell = st.LIF(tau=50.0)
     with pytest.raises(st.InputError, match="cannot be replaced"):
         trainer.net.layers[1] = st.Readout(8, 1)
+
+
+def test_a_users_own_attributes_are_kept():
+    class Mine(st.Stack):
+        def __init__(self, inputs, outputs):
+            self.inputs = inputs
+            super().__init__(st.Readout(inputs, outputs, weights=INTO), backend="loop")
+            self.outputs = outputs
+
+    net = Mine(5, 8)
+    plain = st.Stack(st.Readout(5, 8, weights=INTO), backend="loop")
+    with pytest.warns(st.TrainingWarning, match="no setting named 'note'"):
+        plain.note = "the control"
+    assert (net.inputs, net.outputs, plain.inputs, plain.note) == (5, 8, (5,), "the control")
+    np.testing.assert_allclose(st.Trainer(net).predict(TRIALS), plain.run(TRIALS.inputs), atol=1e-6)
 
 
 def test_a_users_cell_may_change():

@@ -22,5 +22,5 @@ class BuiltInCuedReport(Trainer):
 def start_readout(net: Network, trials: Trials) -> None:
     """At the targets' mean and spread."""
     targets = np.asarray(trials.targets)
-    net.populations[net.outputs[0]].bias = targets.mean(keepdims=True).ravel()
+    net.populations[net.graph.outputs[0]].bias = targets.mean(keepdims=True).ravel()
     net.projections[-1].gain = targets.std()

@@ -45,10 +45,10 @@ def describe(net: Network) -> Json:
             "layers": [_layer(layer) if layer.projections else layer.settings() for layer in net.layers]
         }
     return described | {
-        "inputs": net.inputs,
+        "inputs": net.graph.inputs,
         "populations": [{"name": name, **_population(population)} for name, population in net.populations.items()],
         "projections": list(map(_projection, net.projections)),
-        "outputs": net.outputs,
+        "outputs": net.graph.outputs,
     }
 
 

@@ -63,7 +63,7 @@ class NetworkDriver(Driver):
         super().__init__(net)
         self.spiking = net.graph.spiking
         self.transient = []
-        self.channels = math.prod(net.inputs)
+        self.channels = math.prod(net.graph.inputs)
         self.width = None if "run" in net.overrides() else net.graph.output_width()
         self._meter: tuple[Any, calibration.Meter] | None = None
         self._surveyed: list[Any] | None = None
@@ -143,7 +143,7 @@ class NetworkDriver(Driver):
         """What the user's cells, and a subclass's ``run``, compute just now."""
         blocks = jax.eval_shape(lambda: self.net.graph.circuit(Mode())).blocks
         constants = fingerprints.of_trace(lambda: [own.constants() for own in self.net.populations.values()])
-        inputs = np.zeros((2, 2, math.prod(self.net.inputs)), self.dtype)
+        inputs = np.zeros((2, 2, math.prod(self.net.graph.inputs)), self.dtype)
         run = fingerprints.of_trace(self.net.run, inputs, np.full(2, 2)) if "run" in self.net.overrides() else None
         return [block.function for block in blocks], constants, run
 

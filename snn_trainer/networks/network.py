@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import brainpy.math as bm
@@ -122,6 +123,19 @@ class Network(Part):
         one_of("backend", name, BACKENDS)
         self._set(requested_backend=name)
 
+    # A subclass may keep values of its own under these two names, so the package itself reads the graph's.
+    _left_to_subclasses = frozenset({"inputs", "outputs"})
+
+    @cached_property
+    def inputs(self) -> images.Shape:
+        """The shape of one step's input: (F,), or (channels, height, width)."""
+        return self._graph.inputs
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the populations that stand side by side in the outputs."""
+        return self._graph.outputs
+
     @property
     def graph(self) -> Graph:
         return self._graph
@@ -216,9 +230,9 @@ class Network(Part):
 
     def _activity(self, xs: Any, lengths: Any, mode: Mode) -> Activity:
         xs = xs if isinstance(xs, SpikeList) else bm.as_jax(xs)
-        if len(self.inputs) == 3 and xs.shape[2:] == self.inputs:
+        if len(self._graph.inputs) == 3 and xs.shape[2:] == self._graph.inputs:
             xs = xs.reshape(*xs.shape[:2], -1)
-        span = whole_span(xs, lengths, math.prod(self.inputs), mode.keys)
+        span = whole_span(xs, lengths, math.prod(self._graph.inputs), mode.keys)
         if self.is_rewritten:
             return Activity(self._graph.run_by_steps(self, xs, span), {}, {}, {})
         circuit = self._graph.circuit(mode)
@@ -244,7 +258,7 @@ class Network(Part):
                     signal = relay(signal)
                 currents[edge.port] += edge.projection(signal)
             sent[name] = population(*currents.values())
-        return jnp.concatenate([sent[name] for name in self.outputs], axis=-1)
+        return jnp.concatenate([sent[name] for name in self._graph.outputs], axis=-1)
 
     def _assemble(
         self,
@@ -264,8 +278,6 @@ class Network(Part):
         self._observer = None
         self.seed = whole_number("seed", seed, least=0)
         self.backend = backend
-        self.inputs = graph.inputs
-        self.outputs = graph.outputs
         self.output_via = graph.output_via
         self._edit("calibrate", calibrate)
         self._edit("input_scaling", input_scaling)
@@ -291,7 +303,7 @@ class Network(Part):
         if name == "calibrate":
             self._set_share(value)
         elif name == "input_scaling":
-            self._set_scaling(name, math.prod(self.inputs), value)
+            self._set_scaling(name, math.prod(self._graph.inputs), value)
         elif name == "output_scaling":
             self._set_scaling(name, self._graph.output_width(), value)
         else:

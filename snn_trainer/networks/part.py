@@ -11,7 +11,7 @@ import brainpy.math as bm
 import jax
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, warn
 
 Range = tuple[bm.Variable, tuple[float, float]]
 """A trained variable, and the bounds that it is kept within."""
@@ -21,6 +21,7 @@ class Part(bp.DynamicalSystem):
     """A BrainPy object of ours. Once it is built, every assignment goes through ``_edit``, or is refused."""
 
     _reserved: frozenset[str] | None = None
+    _left_to_subclasses: frozenset[str] = frozenset()
     _edits = 0
 
     def __init__(self) -> None:
@@ -36,10 +37,12 @@ class Part(bp.DynamicalSystem):
             vars(self)[name].value = value
         elif self._edit(name, value):
             return
-        elif self._may_add(name, value):
-            super().__setattr__(name, value)
+        elif name not in self._reserved:
+            self._add(name, value)
         elif not (isinstance(value, int | float | str) and repr(value) == repr(getattr(self, name, None))):
-            raise InputError(self._refusal(name))
+            raise InputError(
+                f"The {name} of a {type(self).__name__} cannot be changed once it is built. Build a new one."
+            )
 
     def __delattr__(self, name: str) -> None:
         if name in (self._reserved or ()):
@@ -80,6 +83,8 @@ class Part(bp.DynamicalSystem):
         """Building is over. The constructor's arguments are reserved too, since they look as if they could be set."""
         ours = _our_class(type(self))
         self._reserved = frozenset([*vars(self), *dir(ours), *inspect.signature(ours).parameters, *reserved])
+        if type(self) is not ours:
+            self._reserved -= self._left_to_subclasses
 
     def _is_written_in_a_step(self, name: str, value: Any) -> bool:
         """``self.spike = x`` is how BrainPy sets a variable, in a subclass's update or in compiled code."""
@@ -89,16 +94,12 @@ class Part(bp.DynamicalSystem):
         is_traced = isinstance(getattr(value, "value", value), jax.core.Tracer)
         return is_traced or (variable.batch_axis is not None and not is_ours(type(self)))
 
-    def _may_add(self, name: str, value: Any) -> bool:
-        is_subclass = type(self) is not _our_class(type(self))
-        is_tracked = isinstance(vars(self).get(name, value), bm.Variable | bm.BrainPyObject)
-        return name not in (self._reserved or ()) and (is_subclass or is_tracked)
-
-    def _refusal(self, name: str) -> str:
-        kind = type(self).__name__
-        if name in (self._reserved or ()):
-            return f"The {name} of a {kind} cannot be changed once it is built. Build a new one."
-        return f"A {kind} has no setting named {name!r}, so assigning to it would change nothing."
+    def _add(self, name: str, value: Any) -> None:
+        """Keep an attribute of the user's own. On one of our classes, a plain value may be a mistyped setting."""
+        is_tracked = isinstance(value, bm.Variable | bm.BrainPyObject)
+        if is_ours(type(self)) and not is_tracked and name not in vars(self):
+            warn(f"A {type(self).__name__} has no setting named {name!r}. The value is kept, but changes nothing.")
+        super().__setattr__(name, value)
 
     def _array(self, values: Any) -> jax.Array:
         return jax.device_put(np.array(values, self._dtype))

@@ -3,6 +3,7 @@
 ``signs`` broadcast against the weights: +1 keeps a weight at or above zero, -1 at or below, and 0 at zero.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ import numpy as np
 from jax.lax import stop_gradient
 
 from ..errors import InputError, positive, whole_number
-from ..trials.limits import check_size
 
 _AXES = {2: " (from, to)", 4: " (to, from, height, width)"}
 _MOST_BITS = 24  # What a float32 can hold.
@@ -47,7 +47,12 @@ def checked_bits(bits: Any) -> int | None:
 
 
 def check_room(shape: tuple[int, ...]) -> None:
-    check_size("A weight matrix", shape, np.float32, "Use fewer neurons.")
+    """The kernels count weights in 32 bits."""
+    if math.prod(shape) >= 2**31:
+        gibibytes = math.prod(shape) / 2**28
+        raise InputError(
+            f"Weights of shape {shape} would take {gibibytes:,.1f} GiB; the limit is 8. Use fewer neurons."
+        )
 
 
 def dale_signs(excitatory: float, size: int) -> np.ndarray:

@@ -55,7 +55,7 @@ class _Reader:
         self.inputs: Shape = (circuit.channels,)
         if isinstance(driver.net, Network):
             self.populations = dict(driver.net.populations)
-            self.inputs = driver.net.inputs
+            self.inputs = driver.net.graph.inputs
         else:
             terms = (term for block in circuit.blocks for term in block.terms())
             self.inputs = next(

@@ -106,7 +106,7 @@ def scoring_options(net: Network, recipe: Recipe, trials: Trials) -> dict[str, A
         raise InputError("--pool is for class labels, but the targets are floats.")
     if recipe.pool is not None:
         return options | {"pool": None if recipe.pool == "none" else recipe.pool}
-    answers_by_spikes = has_classes(trials) and all(net.populations[name].spiking for name in net.outputs)
+    answers_by_spikes = has_classes(trials) and all(net.populations[name].spiking for name in net.graph.outputs)
     return options | {"pool": "count"} if answers_by_spikes and not trials.per_step else options
 
 

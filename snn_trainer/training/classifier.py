@@ -121,7 +121,7 @@ class Classifier(Trainer):
     def _has_smooth_outputs(self) -> bool:
         net = self.net
         is_known = isinstance(net, Network) and "forward" not in self._own_hooks()
-        return is_known and not any(net.populations[name].spiking for name in net.outputs)
+        return is_known and not any(net.populations[name].spiking for name in net.graph.outputs)
 
     def _vote(self, logits: jax.Array, batch: Batch) -> str | None:
         """A trial with one label gets one answer, even where every step is scored."""
