@@ -18,6 +18,7 @@ SENSOR = (34, 34, 2)
 DT = 20.0
 DURATION = 300.0
 CLASSES = 10
+FIRST_SACCADE = 100.0  # A first spike counts from its end: one before that rests on too few events.
 LISTS = {"Train": "train1K.txt", "Test": "test100.txt"}
 OVERFLOW_ROW = 240  # An event in this row is no event: it says that the camera's clock of 13 bits has wrapped.
 
@@ -44,9 +45,10 @@ def listed(folder: Path, part: str) -> list[tuple[Path, int]]:
     return [(path, int(path.parent.name)) for path in paths]
 
 
-def load(folder: Path, part: str) -> st.Trials:
+def load(folder: Path, part: str, answer: str) -> st.Trials:
     paths, labels = zip(*listed(folder, part), strict=True)
-    return st.Trials.from_events(map(read_events, paths), labels, sensor_size=SENSOR, dt=DT, duration=DURATION)
+    trials = st.Trials.from_events(map(read_events, paths), labels, sensor_size=SENSOR, dt=DT, duration=DURATION)
+    return trials.replace(onsets=np.full(len(trials), round(FIRST_SACCADE / DT))) if answer == "first_spike" else trials
 
 
 def network(answer: str, bits: int | None, seed: int) -> st.Stack:
@@ -73,8 +75,8 @@ def classifier(training: st.Trials, args: argparse.Namespace) -> st.Classifier:
 
 
 def main(args: argparse.Namespace) -> dict[str, Any]:
-    recordings = load(args.data, "Train")
-    test = load(args.data, "Test")
+    recordings = load(args.data, "Train", args.answer)
+    test = load(args.data, "Test", args.answer)
     kept = len(recordings) * 9 // 10
     trainer = classifier(recordings[:kept], args)
     metrics = common.fit_and_test(trainer, recordings[kept:], test, args)
