@@ -40,9 +40,7 @@ class Part(bp.DynamicalSystem):
         elif name not in self._reserved:
             self._add(name, value)
         elif not (isinstance(value, int | float | str) and repr(value) == repr(getattr(self, name, None))):
-            raise InputError(
-                f"The {name} of a {type(self).__name__} cannot be changed once it is built. Build a new one."
-            )
+            raise InputError(self._refusal(name))
 
     def __delattr__(self, name: str) -> None:
         if name in (self._reserved or ()):
@@ -100,6 +98,9 @@ class Part(bp.DynamicalSystem):
         if is_ours(type(self)) and not is_tracked and name not in vars(self):
             warn(f"A {type(self).__name__} has no setting named {name!r}. The value is kept, but changes nothing.")
         super().__setattr__(name, value)
+
+    def _refusal(self, name: str) -> str:
+        return f"The {name} of a {type(self).__name__} cannot be changed once it is built. Build a new one."
 
     def _array(self, values: Any) -> jax.Array:
         return jax.device_put(np.array(values, self._dtype))
