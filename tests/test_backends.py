@@ -84,7 +84,7 @@ def test_registers_of_other_widths_agree(case, monkeypatch, target):
     flags = [flag.replace("native", target).replace("-O2", "-Og") for flag in build.compiler_flags()]
     monkeypatch.setattr(build, "compiler_flags", lambda: flags)
     monkeypatch.setattr(cpu, "_runtime", cache(cpu._runtime.__wrapped__))
-    monkeypatch.setattr(cpu, "_kernels", {})
+    monkeypatch.setattr(cpu, "_loaded", set())
     assert_native_agrees(case)
 
 

@@ -25,7 +25,7 @@ from .circuit import Circuit, Span, State, Trace
 from .codegen import block_source
 from .layout import Layout
 
-_kernels: dict[str, int] = {}  # From a block's source to its hash, once it is loaded.
+_loaded: set[str] = set()  # The sources of the blocks that the runtime knows.
 
 
 def threads() -> int:
@@ -53,14 +53,14 @@ def _hash(source: str) -> int:
 def load(circuit: Circuit) -> list[int]:
     """Compile, or find in the cache, each block's kernel, and return their hashes. Sizes are run-time arguments."""
     sources = [block_source(block) for block in circuit.blocks]
-    if missing := sorted(set(sources) - set(_kernels)):
+    if missing := sorted(set(sources) - _loaded):
         with ThreadPoolExecutor(threads()) as pool:
             runtime = pool.submit(_runtime)
             libraries = pool.map(build.cpu_library, [build.expand("block.cpp", source) for source in missing])
             for source, library in zip(missing, libraries, strict=True):
                 runtime.result()[0].add_kernel(ctypes.c_int64(_hash(source)), library.forward, library.backward)
-                _kernels[source] = _hash(source)
-    return [_kernels[source] for source in sources]
+                _loaded.add(source)
+    return [_hash(source) for source in sources]
 
 
 def run(circuit: Circuit, inputs: Any, state: State, span: Span) -> Trace:
