@@ -74,7 +74,7 @@ def test_what_only_costs_time_is_a_note(examine, monkeypatch, tmp_path):
     monkeypatch.setattr(build, "cache_folder", lambda: tmp_path / "file" / "cache")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
-    monkeypatch.setattr(cpu, "_kernels", {})
+    monkeypatch.setattr(cpu, "_loaded", set())
     status, output = examine()
     assert status == 0
     assert all(advice in output for advice in ("Install g++", "set BRAINEVENT_CACHE_DIR", "takes loop"))
