@@ -1,6 +1,7 @@
 """Every back end on random circuits: against NumPy, and against ``loop``, whose gradients are JAX's own."""
 
 import platform
+from dataclasses import replace
 from functools import cache
 
 import circuits
@@ -110,3 +111,20 @@ def test_the_gradient_is_the_same_with_the_tape_and_without():
     for replayed in (again, first(early)):
         jax.tree.map(np.testing.assert_array_equal, replayed, taped)
     assert_agree(taped, pull_back("loop", recurrent_layer(0))(early))
+
+
+@pytest.mark.once
+def test_a_constant_has_its_gradient_when_the_others_have_none():
+    inputs, span = circuits.random_inputs(2, density=0.3)
+    (block,) = recurrent_layer(0, width=70).blocks
+
+    def scaled(constants, state, ports):
+        return circuits.spiking((constants[0] * constants[1],), state, ports)
+
+    def loss(factor, name):
+        circuit = Circuit(84, (replace(block, function=scaled, constants=(*block.constants, factor)),), ("v",))
+        return (simulate(select(name, circuit), circuit, inputs, span).outputs ** 2).sum()
+
+    native, reference = (jax.grad(loss)(np.full(70, 0.9, "f"), name) for name in ("native", "loop"))
+    assert np.all(reference)
+    assert_agree(native, reference)

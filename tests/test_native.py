@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
+from scipy.signal import lfilter
 
 import snn_trainer as st
 from snn_trainer.backends import draws, layout
@@ -88,6 +89,21 @@ def test_native_matches_loop(case):
     inputs = np.where(np.arange(steps)[:, None, None] < lengths[:, None], inputs * np.float32(0.9), np.float32("nan"))
     native, loop = (network(cells, sizes, backend, **options) for backend in ("native", "loop"))
     assert_agree(results(native, inputs, lengths, of_inputs=True), results(loop, inputs, lengths, of_inputs=True))
+
+
+@pytest.mark.once
+def test_a_spike_list_is_read_whole_however_many_spikes_a_step_has():
+    rng = np.random.default_rng(4)
+    counts = rng.permutation(np.arange(50).repeat(3)).reshape(50, 3, 1)  # Fewer and more than a register holds.
+    inputs = np.uint8(rng.permuted(np.arange(400) < counts, axis=2))
+    inputs[::4] *= rng.integers(1, 3, 400, np.uint8)
+    listed = stored_inputs(make_batch(st.Trials(inputs), np.arange(3), size=3, steps=50, compact=True))
+    assert isinstance(listed, st.batch.SpikeList)
+    weights = rng.normal(size=(400, 2))
+    net = st.Stack(st.Readout(400, 2, tau=5.0, weights=weights), backend="native")
+    decay = np.exp(-1 / 5)
+    expected = lfilter([1 - decay], [1, -decay], inputs @ weights, axis=0)
+    np.testing.assert_allclose(net.run(listed), expected, atol=1e-4)
 
 
 @pytest.mark.once

@@ -1,7 +1,8 @@
 """A block and its derivative, written out as C++.
 
-The code is written in terms of ``Real``, ``Mask``, ``splat``, ``choose``, ``negate`` and the functions of ``op::``,
-which each platform's header defines: a ``Real`` is a SIMD vector of neurons on a CPU, and one neuron elsewhere.
+The code is written in terms of ``Real``, ``Mask``, ``splat``, ``choose``, ``negate``, ``multiply_add`` and the
+functions of ``op::``, which each platform's header defines: a ``Real`` is a SIMD vector of neurons on a CPU, and one
+neuron elsewhere.
 """
 
 import math
@@ -60,8 +61,9 @@ def block_source(block: Block, backward: bool = True) -> str:
         probed = Block(block.function, block.width, block.outputs, (), k)
         return probed.step(s, ports, jnp.zeros(_PROBE.shape, _PROBE.dtype))
 
-    def pull_back(k: Arrays, s: Arrays, ports: Arrays, ds: Arrays, d_outputs: Arrays) -> tuple[Arrays, ...]:
-        return jax.vjp(step, k, s, ports)[1]((ds, d_outputs))
+    def pull_back(k: Arrays, s: Arrays, ports: Arrays, ds: Arrays, d_outputs: Arrays, dk: Arrays) -> tuple[Arrays, ...]:
+        more, ds, d_ports = jax.vjp(step, k, s, ports)[1]((ds, d_outputs))
+        return tuple(map(jax.lax.add, dk, more)), ds, d_ports
 
     k, dk = _elements("k", "dk", len(block.constants))
     s, ds = _elements("s", "ds", len(block.rest))
@@ -71,15 +73,14 @@ def block_source(block: Block, backward: bool = True) -> str:
         source = f"""\
   static constexpr int CONSTANTS = {len(k)}, STATES = {len(s)}, PORTS = {len(ports)}, OUTPUTS = {len(outputs)};
   ST_INLINE static void forward(const Real* k, Real* s, const Real* in, Real* out) {{
-{_body(step, (k, s, ports), [f"{x} =" for x in s + outputs])}
+{_body(step, (k, s, ports), s + outputs)}
   }}
 """
         if backward:
-            results = [f"{x} +=" for x in dk] + [f"{x} =" for x in ds + d_ports]
             source += f"""\
   ST_INLINE static void backward(const Real* k, const Real* s, const Real* in, Real* ds, const Real* d_out, Real* d_in,
                                  Real* dk) {{
-{_body(pull_back, (k, s, ports, ds, d_outputs), results)}
+{_body(pull_back, (k, s, ports, ds, d_outputs, dk), dk + ds + d_ports)}
   }}
 """
     except UnavailableError as error:
@@ -100,7 +101,7 @@ def _body(function: Callable[..., Any], arguments: tuple, results: Sequence[str]
     writer = _Writer()
     # Copies, because the results overwrite the arrays that the arguments are read from.
     values = writer.call(closed, [writer.define("Real", name) for name in jax.tree.leaves(arguments)])
-    writer.lines += [f"{result} {value};" for result, value in zip(results, values, strict=True)]
+    writer.lines += [f"{result} = {value};" for result, value in zip(results, values, strict=True)]
     return "\n".join(f"    {line}" for line in writer.lines)
 
 
@@ -109,6 +110,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self._factors: dict[str, Sequence[str]] = {}  # Of each value that is a product.
 
     def define(self, kind: str, expression: str) -> str:
         name = f"x{len(self.lines)}"
@@ -128,10 +130,30 @@ class _Writer:
             if equation.primitive.name in _CALLS:
                 outputs = self.call(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs)
             else:
-                expression = _spell(equation, inputs)
-                outputs = [self.define("Mask" if _is_bool(equation.outvars[0]) else "Real", expression)]
+                outputs = [self._operation(equation, inputs)]
             names.update(zip(equation.outvars, outputs, strict=True))
         return [read(variable) for variable in jaxpr.outvars]
+
+    def _operation(self, equation: JaxprEqn, inputs: list[str]) -> str:
+        name = equation.primitive.name
+        expression = _spell(equation, inputs)
+        if name in ("add", "add_any", "sub"):
+            expression = self._fused(inputs[0], "-" if name == "sub" else "", inputs[1]) or expression
+        result = self.define("Mask" if _is_bool(equation.outvars[0]) else "Real", expression)
+        if name == "mul":
+            self._factors[result] = inputs
+        return result
+
+    def _fused(self, first: str, sign: str, second: str) -> str | None:
+        """A sum with a product in it, as one operation.
+
+        A compiler would choose by how often the product is used, and so round the forward pass and its replay apart.
+        """
+        if second in self._factors:
+            return "multiply_add({}{}, {}, {})".format(sign, *self._factors[second], first)
+        if first in self._factors:
+            return "multiply_add({}, {}, {}{})".format(*self._factors[first], sign, second)
+        return None
 
 
 def _is_bool(variable: Any) -> bool:

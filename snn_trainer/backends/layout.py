@@ -64,7 +64,7 @@ def _stack(vectors: Sequence[jax.Array | None], width: int) -> jax.Array:
 
 def _matrices(block: Block) -> Iterator[jax.Array]:
     yield _stack([port.bias for port in block.ports], block.width)
-    yield _stack(block.constants, block.width)
+    yield from (_stack([constant], block.width) for constant in block.constants)  # Each may be trained or not.
     yield from (matrix for term in block.terms() if (matrix := term.matrix()) is not None)
 
 
@@ -176,9 +176,11 @@ class Layout:
         signals = list(self.widths)
         first_output = signals.index(block.outputs[0]) if block.outputs else 0
         biases = self._first_matrix[index]
-        matrix = constants = biases + 1
+        constants = biases + 1
+        matrix = biases + len(block.constants)
         numbers = [block.width, len(block.rest), first_output, len(block.outputs), self._states[index]]
-        numbers += [self._offsets[biases], self._offsets[constants], trained[constants], len(block.ports)]
+        numbers += [self._offsets[biases], self._offsets[constants], len(block.constants)]
+        numbers += [*trained[constants : matrix + 1], len(block.ports)]
         for port in block.ports:
             numbers.append(len(port.terms))
             for term in port.terms:

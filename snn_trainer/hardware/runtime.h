@@ -19,6 +19,7 @@ typedef bool Mask;
 inline Real splat(float x) { return x; }
 inline Real choose(Mask which, Real yes, Real no) { return which ? yes : no; }
 inline Mask negate(Mask x) { return !x; }
+inline Real multiply_add(Real a, Real b, Real c) { return a * b + c; }
 
 // A signal's values at this step and at the STEPS - 1 before it, in a ring.
 template <int WIDTH, int STEPS>

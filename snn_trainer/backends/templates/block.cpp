@@ -1,4 +1,5 @@
 // The library of one block: its generated function, applied to every neuron of a group's trials.
+#include <type_traits>
 #include "kernel.h"
 #include "simd.h"
 
@@ -10,63 +11,88 @@ struct Cell {
 
 // Unrolled, so that the arrays live in registers. Those have one more element, as none may be empty.
 #define ST_EACH(c, COUNT) _Pragma("GCC unroll 128") for (int c = 0; c < Cell::COUNT; ++c)
+#define ST_WOVEN _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; ++v)
 
-void step(const ForwardCall& call) {
+// A neuron's step is one long chain of operations that wait for each other, so several vectors of neurons are stepped
+// side by side, as far as the registers hold them.
+constexpr int VALUES = Cell::CONSTANTS + Cell::STATES + Cell::PORTS;
+constexpr int WOVEN = REGISTERS >= 8 * VALUES ? 4 : REGISTERS >= 4 * VALUES ? 2 : 1;
+
+// Calls body(vectors at once, first neuron) until all are done.
+template <class Body>
+ST_INLINE void for_neurons(int width, Body body) {
+  int first = 0;
+  if constexpr (WOVEN > 1)
+    for (; first + (WOVEN - 1) * LANES < width; first += WOVEN * LANES)
+      body(std::integral_constant<int, WOVEN>(), first);
+  for (; first < width; first += LANES) body(std::integral_constant<int, 1>(), first);
+}
+
+template <bool SENDS>
+void step(const ForwardCall call) {
   const ptrdiff_t stride = padded(call.width);
   float *ports[Cell::PORTS + 1], *outputs[Cell::OUTPUTS + 1];
   ST_EACH(c, PORTS) ports[c] = call.ports[c];
-  ST_EACH(c, OUTPUTS) outputs[c] = call.outputs[c];
-  for (int i = 0; i < call.width; i += LANES) {
-    Real k[Cell::CONSTANTS + 1], s[Cell::STATES + 1], in[Cell::PORTS + 1], out[Cell::OUTPUTS + 1];
-    ST_EACH(c, CONSTANTS) k[c] = load(call.constants + c * stride + i);
+  if (SENDS) ST_EACH(c, OUTPUTS) outputs[c] = call.outputs[c];
+  for_neurons(call.width, [&](auto vectors, ptrdiff_t first) __attribute__((always_inline)) {
+    constexpr int VECTORS = vectors();
+    const auto at = [=](ptrdiff_t row, int v) { return row * stride + first + v * LANES; };
+    Real k[VECTORS][Cell::CONSTANTS + 1], s[VECTORS][Cell::STATES + 1];
+    Real in[VECTORS][Cell::PORTS + 1], out[VECTORS][Cell::OUTPUTS + 1];
+    ST_WOVEN ST_EACH(c, CONSTANTS) k[v][c] = load(call.constants + at(c, v));
     for (int row = 0; row < call.rows; ++row) {
-      ST_EACH(c, STATES) s[c] = load(call.state[row] + c * stride + i);
-      ST_EACH(c, PORTS) in[c] = load(ports[c] + row * stride + i);
-      Cell::forward(k, s, in, out);
-      ST_EACH(c, STATES) store(call.next_state[row] + c * stride + i, s[c]);
-      ST_EACH(c, OUTPUTS) store(outputs[c] + row * stride + i, out[c]);
+      ST_WOVEN ST_EACH(c, STATES) s[v][c] = load(call.state[row] + at(c, v));
+      ST_WOVEN ST_EACH(c, PORTS) in[v][c] = load(ports[c] + at(row, v));
+      ST_WOVEN Cell::forward(k[v], s[v], in[v], out[v]);
+      ST_WOVEN ST_EACH(c, STATES) store(call.next_state[row] + at(c, v), s[v][c]);
+      if (SENDS) ST_WOVEN ST_EACH(c, OUTPUTS) store(outputs[c] + at(row, v), out[v][c]);
     }
-  }
+  });
 }
 
-template <bool OF_CONSTANTS>
-void step_back(const BackwardCall& call) {
+void step_back(const BackwardCall call) {
   const ptrdiff_t stride = padded(call.width);
   float *ports[Cell::PORTS + 1], *d_outputs[Cell::OUTPUTS + 1];
   const float* d_counts[Cell::OUTPUTS + 1];
   ST_EACH(c, PORTS) ports[c] = call.ports[c];
   ST_EACH(c, OUTPUTS) d_outputs[c] = call.d_outputs[c], d_counts[c] = call.d_counts[c];
-  for (int i = 0; i < call.width; i += LANES) {
-    Real k[Cell::CONSTANTS + 1], s[Cell::STATES + 1], in[Cell::PORTS + 1];
-    Real dk[Cell::CONSTANTS + 1], ds[Cell::STATES + 1], d_in[Cell::PORTS + 1], d_out[Cell::OUTPUTS + 1];
-    Real d_bias[Cell::PORTS + 1];
-    ST_EACH(c, CONSTANTS) k[c] = load(call.constants + c * stride + i), dk[c] = Real{};
-    ST_EACH(c, PORTS) d_bias[c] = Real{};
+  bool is_trained[Cell::CONSTANTS + 1];
+  ST_EACH(c, CONSTANTS) is_trained[c] = call.is_trained[c];
+  for_neurons(call.width, [&](auto vectors, ptrdiff_t first) __attribute__((always_inline)) {
+    constexpr int VECTORS = vectors();
+    const auto at = [=](ptrdiff_t row, int v) { return row * stride + first + v * LANES; };
+    Real k[VECTORS][Cell::CONSTANTS + 1], s[VECTORS][Cell::STATES + 1], in[VECTORS][Cell::PORTS + 1];
+    Real ds[VECTORS][Cell::STATES + 1], d_in[VECTORS][Cell::PORTS + 1], d_out[VECTORS][Cell::OUTPUTS + 1];
+    Real dk[VECTORS][Cell::CONSTANTS + 1] = {}, d_bias[VECTORS][Cell::PORTS + 1] = {};
+    ST_WOVEN ST_EACH(c, CONSTANTS) k[v][c] = load(call.constants + at(c, v));
     for (int row = 0; row < call.rows; ++row) {
-      const ptrdiff_t at = row * stride + i;
-      ST_EACH(c, STATES) s[c] = load(call.state[row] + c * stride + i);
-      ST_EACH(c, STATES) ds[c] = load(call.d_state[row] + c * stride + i);
-      ST_EACH(c, PORTS) in[c] = load(ports[c] + at);
       ST_EACH(c, OUTPUTS) {
-        d_out[c] = load(d_outputs[c] + at);
-        store(d_outputs[c] + at, Real{});
-        if (d_counts[c]) d_out[c] += load(d_counts[c] + row * call.d_state.stride + i);
+        ST_WOVEN d_out[v][c] = load(d_outputs[c] + at(row, v));
+        if (d_counts[c]) ST_WOVEN d_out[v][c] += load(d_counts[c] + row * call.d_state.stride + at(0, v));
       }
-      Cell::backward(k, s, in, ds, d_out, d_in, dk);
-      ST_EACH(c, STATES) store(call.d_state[row] + c * stride + i, ds[c]);
-      ST_EACH(c, PORTS) store(ports[c] + at, d_in[c]), d_bias[c] += d_in[c];
+      ST_WOVEN ST_EACH(c, STATES) s[v][c] = load(call.state[row] + at(c, v));
+      ST_WOVEN ST_EACH(c, STATES) ds[v][c] = load(call.d_state[row] + at(c, v));
+      ST_WOVEN ST_EACH(c, PORTS) in[v][c] = load(ports[c] + at(row, v));
+      // The compiler moves all that only one constant's gradient needs under that constant's test.
+      Real dk_now[VECTORS][Cell::CONSTANTS + 1];
+      ST_WOVEN ST_EACH(c, CONSTANTS) dk_now[v][c] = dk[v][c];
+      ST_WOVEN Cell::backward(k[v], s[v], in[v], ds[v], d_out[v], d_in[v], dk_now[v]);
+      ST_EACH(c, CONSTANTS) if (is_trained[c]) ST_WOVEN dk[v][c] = dk_now[v][c];
+      ST_WOVEN ST_EACH(c, OUTPUTS) store(d_outputs[c] + at(row, v), Real{});
+      ST_WOVEN ST_EACH(c, STATES) store(call.d_state[row] + at(c, v), ds[v][c]);
+      ST_WOVEN ST_EACH(c, PORTS) store(ports[c] + at(row, v), d_in[v][c]), d_bias[v][c] += d_in[v][c];
     }
-    ST_EACH(c, PORTS) add_to(call.d_biases + c * stride + i, d_bias[c]);
-    if (OF_CONSTANTS) ST_EACH(c, CONSTANTS) add_to(call.d_constants + c * stride + i, dk[c]);
-  }
+    ST_WOVEN ST_EACH(c, PORTS) add_to(call.d_biases + at(c, v), d_bias[v][c]);
+    ST_EACH(c, CONSTANTS) if (is_trained[c]) ST_WOVEN add_to(call.d_constants + at(c, v), dk[v][c]);
+  });
 }
 
 }  // namespace
 
-extern "C" void forward(const void* call) { step(*static_cast<const ForwardCall*>(call)); }
-
-extern "C" void backward(const void* given) {
-  const BackwardCall& call = *static_cast<const BackwardCall*>(given);
-  if (call.d_constants) step_back<true>(call);
-  else step_back<false>(call);
+extern "C" void forward(const void* given) {
+  const ForwardCall& call = *static_cast<const ForwardCall*>(given);
+  if (call.outputs) step<true>(call);
+  else step<false>(call);
 }
+
+extern "C" void backward(const void* call) { step_back(*static_cast<const BackwardCall*>(call)); }

@@ -6,21 +6,12 @@
 
 namespace {
 
-template <int FIRST, size_t... LANE>
-ST_INLINE Real interleave(Real a, Real b, std::index_sequence<LANE...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, (FIRST + LANE / 2 + LANE % 2 * LANES)...);
-#else
-  return __builtin_shuffle(a, b, Mask{int32_t(FIRST + LANE / 2 + LANE % 2 * LANES)...});
-#endif
-}
-
 ST_INLINE void transpose(Real (&x)[LANES]) {
   ST_UNROLL for (int done = 1; done < LANES; done *= 2) {
     Real y[LANES];
     ST_UNROLL for (int i = 0; i < LANES / 2; ++i) {
-      y[2 * i] = interleave<0>(x[i], x[i + LANES / 2], std::make_index_sequence<LANES>());
-      y[2 * i + 1] = interleave<LANES / 2>(x[i], x[i + LANES / 2], std::make_index_sequence<LANES>());
+      y[2 * i] = interleave<0>(x[i], x[i + LANES / 2]);
+      y[2 * i + 1] = interleave<LANES / 2>(x[i], x[i + LANES / 2]);
     }
     ST_UNROLL for (int i = 0; i < LANES; ++i) x[i] = y[i];
   }
@@ -106,7 +97,8 @@ class Convolution : public Term {
     int64_t count = 0;
     auto flush = [&](int size) __attribute__((noinline)) {
       for_strips(to_.channels, [&](auto vectors, int column) {
-        for (int i = 0; i < size; ++i) body(vectors, taps.weights[i] + column, taps.targets[i] + column, taps.values[i]);
+        for (int i = 0; i < size; ++i)
+          body(vectors, taps.weights[i] + column, taps.targets[i] + column, taps.values[i]);
       });
       count += size;
     };
@@ -182,10 +174,12 @@ class Convolution : public Term {
       for (int row = 0; row < steps.alive[t]; ++row) {
         const Matrix image = from_.zeros(steps.scratch);
         const float* d = d_port.at(t)[row];
-        for (const Line& line : lines_)
-          for (int column = 0; column < from_.channels; column += PANEL)
-            dense_panel({image[line.source] + column, step_ * image.stride}, {d + line.target, 1, to_.pixels()},
-                        transposed_[line.place].panel(column), line.count, to_.channels, from_.channels - column);
+        for_panels(from_.channels, [&](auto vectors, int column) {
+          for (const Line& line : lines_)
+            dense_product<vectors()>({image[line.source] + column, step_ * image.stride},
+                                     {d + line.target, 1, to_.pixels()}, transposed_[line.place].panel(vectors, column),
+                                     line.count, to_.channels);
+        });
         from_.add_by_channel(d_sent.at(t - delay)[row], image);
       }
   }

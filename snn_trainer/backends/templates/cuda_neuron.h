@@ -16,6 +16,7 @@ using Mask = bool;
 ST_INLINE Real splat(float x) { return x; }
 ST_INLINE Real choose(Mask where, Real yes, Real no) { return where ? yes : no; }
 ST_INLINE Mask negate(Mask where) { return !where; }
+ST_INLINE Real multiply_add(Real a, Real b, Real c) { return fmaf(a, b, c); }
 
 namespace op {
 #define ST_SINGLE(name) \

@@ -58,11 +58,12 @@ class Dense : public Term {
       });
     });
     if (dense_rows)
-      for (int column = 0; column < width; column += PANEL)
+      for_panels(width, [&](auto vectors, int column) {
         for (int t = steps.first; t < steps.end; ++t)
           if (const Frame& frame = sent.at(t - delay); frame.is_dense())
-            dense_panel(port.at(t).from(0, column), {frame.values.data, frame.values.stride, 1},
-                        weights.from(0, column), steps.alive[t], source_width, width - column);
+            dense_product<vectors()>(port.at(t).from(0, column), {frame.values.data, frame.values.stride, 1},
+                                     weights.from(0, column), steps.alive[t], source_width);
+      });
     return (events + int64_t(DENSE_SHARE * dense_rows * source_width)) * vectors_in(width);
   }
 
@@ -71,10 +72,11 @@ class Dense : public Term {
   }
 
   void pull_back(Frames d_sent, Frames d_port, const Steps& steps) const override {
-    for (int column = 0; column < source_width; column += PANEL)
+    for_panels(source_width, [&](auto vectors, int column) {
       for (int t = steps.first; t < steps.end; ++t)
-        dense_panel(d_sent.at(t - delay).from(0, column), {d_port.at(t).data, d_port.stride, 1},
-                    transposed_.panel(column), steps.alive[t], width, source_width - column);
+        dense_product<vectors()>(d_sent.at(t - delay).from(0, column), {d_port.at(t).data, d_port.stride, 1},
+                                 transposed_.panel(vectors, column), steps.alive[t], width);
+    });
   }
 
   void add_gradient(Matrix d_weights, const Signal& sent, Frames d_port, const Steps& steps) const override {
@@ -100,9 +102,10 @@ class Dense : public Term {
       int rows = steps.alive[t];
       while (t + 1 < steps.end && steps.alive[t] == d_port.rows && sent.at(t + 1 - delay).is_dense())
         rows += steps.alive[++t];
-      for (int column = 0; column < width; column += PANEL)
-        dense_panel(d_weights.from(0, column), {values.data, 1, values.stride}, d.from(0, column), source_width, rows,
-                    width - column);
+      for_panels(width, [&](auto vectors, int column) {
+        dense_product<vectors()>(d_weights.from(0, column), {values.data, 1, values.stride}, d.from(0, column),
+                                 source_width, rows);
+      });
     }
   }
 };

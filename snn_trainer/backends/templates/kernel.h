@@ -11,7 +11,7 @@ struct ForwardCall {
   float* const* ports;
   ConstMatrix state;
   Matrix next_state;
-  float* const* outputs;
+  float* const* outputs;  // Null where they are known already.
 };
 
 struct BackwardCall {
@@ -23,7 +23,8 @@ struct BackwardCall {
   float* const* d_outputs;       // Left as zeros.
   const float* const* d_counts;  // Each null, or with rows as far apart as d_state's.
   float* d_biases;
-  float* d_constants;  // Null where none is trained.
+  float* d_constants;
+  const char* is_trained;  // For each constant.
 };
 
 struct Kernel {

@@ -41,6 +41,7 @@ class ForwardTile : public Tile {
     run(state);
     for (size_t i = 0; i < signals_.size(); ++i) {
       write(program_.wires[i], signals_[i], state);
+      if (i == Program::INPUT && batch_.inputs.spikes) continue;  // A spike list is quicker to read again.
       if (const size_t bytes = signals_[i].saved_size())
         if (float* room = mark.make_room(sums_.size() + i, bytes / sizeof(float))) signals_[i].save(room);
     }
@@ -49,10 +50,21 @@ class ForwardTile : public Tile {
 
 class BackwardTile : public Tile {
   std::vector<Frames> d_signals_;  // Rings, which are all zeros between tiles. Null for inputs that need no gradient.
-  std::vector<const float*> d_counts_;
+  std::vector<const float*> d_counts_;  // For each signal. Null where the loss does not depend on its count.
 
   static bool is_zero(const float* values, ptrdiff_t size) {
-    return std::all_of(values, values + size, [](float value) { return value == 0; });
+    for (ptrdiff_t i = 0; i < size; i += LANES)
+      if (nonzero(load_first(int(std::min<ptrdiff_t>(size - i, LANES)), values + i))) return false;
+    return true;
+  }
+
+  void find_count_gradients(ConstMatrix d_state) {
+    for (size_t i = 0; i < d_counts_.size(); ++i) {
+      const Wire& wire = program_.wires[i];
+      d_counts_[i] = nullptr;
+      for (int row = 0; wire.count >= 0 && row < group_->size; ++row)
+        if (!is_zero(d_state[row] + wire.count, wire.width)) d_counts_[i] = d_state.data + wire.count;
+    }
   }
 
   // Swaps a delay line's gradient with the frames before step `end`.
@@ -62,7 +74,12 @@ class BackwardTile : public Tile {
       for (int ago = 0; d_signals_[i].data && ago < wire.depth; ++ago)
         for (int row = 0; row < group_->size; ++row) {
           float* line = d_state[row] + wire.line + ago * padded(wire.width);
-          std::swap_ranges(line, line + wire.width, d_signals_[i].at(end - 1 - ago)[row]);
+          float* frame = d_signals_[i].at(end - 1 - ago)[row];
+          for (int j = 0; j < wire.width; j += LANES) {
+            const Real held = load(line + j);
+            store_first(wire.width - j, line + j, load(frame + j));
+            store_first(wire.width - j, frame + j, held);
+          }
         }
     }
   }
@@ -86,10 +103,8 @@ class BackwardTile : public Tile {
 
   void step_back(const Block& block, int t, Matrix state, Matrix d_state, float* d_parameters) {
     for (int i = 0; i < block.outputs; ++i) {
-      const int signal = block.first_output + i, count = program_.wires[signal].count;
-      add_result_gradient(signal, t);
-      outputs_[i] = d_signals_[signal].at(t).data;
-      d_counts_[i] = count < 0 ? nullptr : d_state.data + count;
+      add_result_gradient(block.first_output + i, t);
+      outputs_[i] = d_signals_[block.first_output + i].at(t).data;
     }
     point_at_ports(block, t);
     const BackwardCall call{block.width,
@@ -99,9 +114,10 @@ class BackwardTile : public Tile {
                             state_before(block, t, state),
                             d_state.from(0, block.state),
                             outputs_.data(),
-                            d_counts_.data(),
+                            d_counts_.data() + block.first_output,
                             d_parameters + block.biases,
-                            block.trains_constants ? d_parameters + block.constants : nullptr};
+                            d_parameters + block.constants,
+                            block.is_trained.data()};
     block.kernel.backward(&call);
     pull_back(block, steps_.only(t), false);
   }
@@ -161,6 +177,7 @@ class BackwardTile : public Tile {
     }
     for (size_t i = 0; i < signals_.size(); ++i) signals_[i].restore(mark.find(sums_.size() + i));
     run(state);
+    find_count_gradients(d_state);
     swap_lines(d_state, steps_.end);
     for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {
       for (int t = steps_.end - 1; t >= 0; --t)

@@ -8,7 +8,6 @@
 
 namespace {
 
-constexpr int PANEL = 2 * LANES;
 constexpr int vectors_in(int columns) { return (columns + LANES - 1) / LANES; }
 
 // A left factor, which may be transposed: how far apart its rows and its terms lie.
@@ -34,12 +33,13 @@ inline void dense_block(Matrix out, Left a, ConstMatrix b, int terms) {
     ST_UNROLL for (int v = 0; v < VECTORS; ++v) store(out[r] + v * LANES, sum[r][v]);
 }
 
+// out += a b, for one panel of b.
 template <int VECTORS>
-void dense_rows(Matrix out, Left a, ConstMatrix b, int rows, int terms) {
+void dense_product(Matrix out, Left a, ConstMatrix b, int rows, int terms) {
   for (int r = 0; r < rows;) {
     const int left = rows - r;
     const Left part{a.data + r * a.row, a.row, a.term};
-    if (REGISTERS >= 16 * VECTORS && left >= 8) dense_block<8, VECTORS>(out.from(r), part, b, terms), r += 8;
+    if (REGISTERS > 9 * VECTORS && left >= 8) dense_block<8, VECTORS>(out.from(r), part, b, terms), r += 8;
     else if (left >= 6 && left != 8) dense_block<6, VECTORS>(out.from(r), part, b, terms), r += 6;
     else if (left >= 4) dense_block<4, VECTORS>(out.from(r), part, b, terms), r += 4;
     else if (left >= 2) dense_block<2, VECTORS>(out.from(r), part, b, terms), r += 2;
@@ -47,10 +47,22 @@ void dense_rows(Matrix out, Left a, ConstMatrix b, int rows, int terms) {
   }
 }
 
-// out += a b, for the first PANEL of `columns`.
-inline void dense_panel(Matrix out, Left a, ConstMatrix b, int rows, int terms, int columns) {
-  if (columns > LANES) dense_rows<2>(out, a, b, rows, terms);
-  else dense_rows<1>(out, a, b, rows, terms);
+template <int MOST, class Body>
+ST_INLINE void with_vectors(int vectors, Body body, int column) {
+  if (vectors == MOST) body(std::integral_constant<int, MOST>(), column);
+  else if constexpr (MOST > 1) with_vectors<MOST - 1>(vectors, body, column);
+}
+
+// Calls body(vectors, first column) on panels of columns, of which several rows fit in registers.
+template <class Body>
+ST_INLINE void for_panels(int columns, Body body) {
+  constexpr int MOST = REGISTERS >= 32 ? 3 : 2;
+  for (int left = vectors_in(columns), column = 0; left > 0;) {
+    const int vectors = left == 4 ? 2 : std::min(left, MOST);
+    with_vectors<MOST>(vectors, body, column);
+    left -= vectors;
+    column += vectors * LANES;
+  }
 }
 
 // A matrix's transpose, one panel after another.
@@ -59,15 +71,16 @@ class Transposed {
   int terms_ = 0;
 
  public:
-  static size_t size(int rows, int columns) { return size_t(rows + PANEL - 1) / PANEL * PANEL * columns; }
+  static size_t size(int rows, int columns) { return size_t(vectors_in(rows)) * LANES * columns; }
 
   Transposed() = default;
   Transposed(float* memory, ConstMatrix from, int rows, int columns) : data_(memory), terms_(columns) {
-    for (int first = 0; first < rows; first += PANEL)
+    for_panels(rows, [&](int vectors, int first) {
       for (int c = 0; c < columns; ++c)
-        for (int r = first; r < first + PANEL; ++r) *memory++ = r < rows ? from[r][c] : 0;
+        for (int r = first; r < first + vectors * LANES; ++r) *memory++ = r < rows ? from[r][c] : 0;
+    });
   }
-  ConstMatrix panel(int first_column) const { return {data_ + ptrdiff_t(first_column) * terms_, PANEL}; }
+  ConstMatrix panel(int vectors, int column) const { return {data_ + ptrdiff_t(column) * terms_, vectors * LANES}; }
 };
 
 // A value that is not zero, in one trial's row of a frame.
@@ -89,18 +102,12 @@ struct Events {
   const Event* end() const { return first + size(); }
 };
 
-template <int VECTORS = 12, class Body>
-ST_INLINE void with_vectors(int vectors, Body body, int column) {
-  if (vectors == VECTORS) body(std::integral_constant<int, VECTORS>(), column);
-  else if constexpr (VECTORS > 1) with_vectors<VECTORS - 1>(vectors, body, column);
-}
-
 // Calls body(vectors, first column) on strips of columns that fit in registers.
 template <class Body>
 ST_INLINE void for_strips(int columns, Body body) {
   for (int left = vectors_in(columns), column = 0; left > 0;) {
     const int vectors = left > 12 ? 8 : left;
-    with_vectors(vectors, body, column);
+    with_vectors<12>(vectors, body, column);
     left -= vectors;
     column += vectors * LANES;
   }

@@ -59,7 +59,7 @@ struct Block {
   Kernel kernel;
   int state;                    // An offset into a trial's state.
   ptrdiff_t biases, constants;  // Offsets into the parameters.
-  bool trains_constants;
+  std::vector<char> is_trained;  // For each constant.
   std::vector<Port> ports;
 };
 
@@ -104,7 +104,8 @@ struct Program {
       *field = numbers.next();
     block.biases = numbers.next();
     block.constants = numbers.next();
-    block.trains_constants = numbers.next();
+    block.is_trained.resize(numbers.next());
+    for (char& is_trained : block.is_trained) is_trained = numbers.next();
     block.ports.resize(numbers.next());
     for (Port& port : block.ports) {
       port.index = ports++;

@@ -83,6 +83,24 @@ class Signal {
     return end;
   }
 
+  // Lists a step's spikes a register at a time, and returns false where a channel repeats or the list nearly ends.
+  // Up to LANES events past the end are overwritten.
+  ST_INLINE bool list_single_spikes(Event*& event, const int32_t*& spike, const int32_t* end, int row, uint32_t base) {
+    while (end - spike > LANES) {
+      __builtin_prefetch(spike + 8 * LANES);
+      const Bits channels = (Bits)load(spike) - base;
+      const int count = __builtin_ctz(~below(channels, Bits{} + uint32_t(width_)));
+      if (__builtin_ctz(~below(channels, (Bits)load(spike + 1) - base)) < count) return false;
+      const Real places = (Real)(channels * GROUP + uint32_t(row));
+      const Real halves[] = {interleave<0>(places, splat(1)), interleave<LANES / 2>(places, splat(1))};
+      std::memcpy(event, halves, sizeof(halves));
+      event += count;
+      spike += count;
+      if (count < LANES) return true;
+    }
+    return false;
+  }
+
   Frame& open_frame(int rows) {
     Frame& frame = *next_frame_++;
     frame.values.data = nullptr;
@@ -99,7 +117,7 @@ class Signal {
     const size_t rows = size_t(depth + steps) * group;
     frames_ = scratch.take<Frame>(depth + steps);
     values_ = {scratch.take(rows * padded(width) + WORD), padded(width)};
-    events_ = scratch.take<Event>(rows * width + SPILL);
+    events_ = scratch.take<Event>(rows * width + std::max(SPILL, LANES));
     bits_ = scratch.take<uint64_t>(size_t(group) * words_);
   }
 
@@ -157,11 +175,12 @@ class Signal {
     Event* event = next_event_;
     for (int row = 0; row < rows; ++row) {
       const int32_t *spike = next[row], *end = ends[row];
-      for (int last = -1; spike != end && *spike < limit; ++spike) {
-        const int index = int(*spike - base);
-        if (index > last) *event++ = {Event::place_of(row, last = index), 1.f};
-        else if (last >= 0) event[-1].value += 1;
-      }
+      if (!list_single_spikes(event, spike, end, row, uint32_t(base)))
+        for (int last = -1; spike != end && *spike < limit; ++spike) {
+          const int index = int(*spike - base);
+          if (index > last) *event++ = {Event::place_of(row, last = index), 1.f};
+          else if (last >= 0) event[-1].value += 1;
+        }
       next[row] = spike;
       frame.starts[row + 1] = int(event - frame.first);
     }

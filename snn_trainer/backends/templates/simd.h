@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 #if defined(__SSE2__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -85,6 +86,21 @@ ST_INLINE void copy(float* to, const float* padded_row, int count) {
   for (int i = 0; i < count; i += LANES) store_first(count - i, to + i, load(padded_row + i));
 }
 
+template <int FIRST, size_t... LANE>
+ST_INLINE Real interleave(Real a, Real b, std::index_sequence<LANE...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (FIRST + LANE / 2 + LANE % 2 * LANES)...);
+#else
+  return __builtin_shuffle(a, b, Mask{int32_t(FIRST + LANE / 2 + LANE % 2 * LANES)...});
+#endif
+}
+
+// Lanes FIRST, FIRST + 1, ... of `a` and `b` in turn.
+template <int FIRST>
+ST_INLINE Real interleave(Real a, Real b) {
+  return interleave<FIRST>(a, b, std::make_index_sequence<LANES>());
+}
+
 // One bit for each lane that is not zero.
 ST_INLINE uint64_t nonzero(Real x) {
 #if defined(__AVX512F__)
@@ -96,6 +112,15 @@ ST_INLINE uint64_t nonzero(Real x) {
 #else
   const Mask bits = (x != Real{}) & Mask{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+// One bit for each lane in which a < b.
+ST_INLINE uint32_t below(Bits a, Bits b) {
+#if defined(__AVX512F__)
+  return _mm512_cmplt_epu32_mask((__m512i)a, (__m512i)b);
+#else
+  return nonzero(choose(a < b, splat(1), Real{}));
 #endif
 }
 

@@ -1,4 +1,4 @@
-// What the forward pass keeps so that the backward pass need not work it out again: events, and the sums of costly ports.
+// What the forward pass keeps so that the backward pass need not work it out again: events, and costly sums.
 //
 // The memory is not XLA's, which would map it afresh at every step. There is one tape: a backward pass gets it only if
 // no other forward pass came in between, and otherwise replays everything, with the same result.

@@ -172,10 +172,11 @@ class Tile {
     add_terms(block, steps_.only(t), false);
     point_at_ports(block, t);
     Signal* sent = signals_.data() + block.first_output;
+    const bool sends = std::any_of(sent, sent + block.outputs, [](const Signal& one) { return !one.is_restored(); });
     for (int i = 0; i < block.outputs; ++i) outputs_[i] = sent[i].next().data;
     const ForwardCall call{block.width,   alive_[t], program_.parameters + block.constants,
                            ports_.data(), state_before(block, t, state), state_before(block, t + 1, state),
-                           outputs_.data()};
+                           sends ? outputs_.data() : nullptr};
     block.kernel.forward(&call);
     for (int i = 0; i < block.outputs; ++i)
       if (!sent[i].is_restored()) sent[i].push(alive_[t]);
