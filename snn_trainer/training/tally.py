@@ -64,10 +64,14 @@ def moments(outputs: jax.Array, targets: Any, mask: jax.Array) -> jax.Array:
     if outputs.shape[2] == 1 and targets.shape in (mask.shape, mask.shape[1:]):
         targets = targets[..., None]
     inside = mask[..., None]
+    steps = inside.astype(outputs.dtype)
+    if targets.ndim < 3:
+        steps = steps.sum(0, keepdims=True)  # A target that lasts all through its trial is read once.
     count = jnp.full(outputs.shape[2], mask.sum(), outputs.dtype)
-    mean = jnp.where(inside, targets, 0).sum((0, 1)) / jnp.maximum(count, 1)
-    spread = (jnp.where(inside, targets - mean, 0) ** 2).sum((0, 1))
-    return jnp.stack([count, mean, spread, (jnp.where(inside, targets - outputs, 0) ** 2).sum((0, 1))])
+    mean = (steps * jnp.where(steps > 0, targets, 0)).sum((0, 1)) / jnp.maximum(count, 1)
+    spread = (steps * jnp.where(steps > 0, targets - mean, 0) ** 2).sum((0, 1))
+    error = jnp.where(inside, outputs, 0) - jnp.where(inside, targets, 0)  # As in the loss, so it is worked out once.
+    return jnp.stack([count, mean, spread, (error**2).sum((0, 1))])
 
 
 def joined(stacked: Sums) -> Sums:
