@@ -97,10 +97,28 @@ class Convolution(Term):
     def __call__(self, past: Past, moment: Moment, width: int) -> jax.Array:
         values = past(self.delay)
         images = values.reshape(-1, *self.image)
+        if jax.default_backend() == "cpu" and values.ndim == 2:
+            return self._by_patches(images)
         result = jax.lax.conv_general_dilated(
             images, self.weights, self.stride, self.padding, rhs_dilation=self.dilation, precision=_EXACT
         )
         return result.reshape(*values.shape[:-1], width)
+
+    def _by_patches(self, images: jax.Array) -> jax.Array:
+        """One step as a matrix product. Inside a loop on a CPU, XLA's own convolution has a very slow gradient."""
+        trials = len(images)
+        padded = jnp.pad(images.transpose(1, 2, 3, 0), ((0, 0), *self.padding, (0, 0)))
+        channels, height, width, _ = padded.shape
+
+        def places(rows: int, columns: int, steps: tuple[int, int]) -> np.ndarray:
+            return np.add.outer(np.arange(rows) * steps[0] * width, np.arange(columns) * steps[1]).ravel()
+
+        taps = places(*self.weights.shape[2:], self.dilation)
+        corners = places(*self.target_image[1:], self.stride)
+        patches = padded.reshape(channels, height * width, trials)[:, np.add.outer(taps, corners)]
+        kernels = self.weights.reshape(len(self.weights), -1)
+        sums = jnp.matmul(kernels, patches.reshape(kernels.shape[1], -1), precision=_EXACT)
+        return sums.reshape(-1, trials).T
 
     def numbers(self) -> Sequence[int]:
         (top, _), (left, _) = self.padding
