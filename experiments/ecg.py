@@ -2,7 +2,7 @@
 
 The data are the QT Database (Laguna, Mark, Goldberger and Moody), encoded as events by Yin, Corradi and Bohté.
 Published scores count the steps that have no label as class 0. ``test_accuracy`` follows them, and
-``test_labelled_accuracy`` leaves those steps out. Without --epochs, 36 neurons train for 240 and 96 for 90.
+``test_labelled_accuracy`` leaves those steps out. Without --epochs, 36 neurons train for 160 and 96 for 60.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import snn_trainer as st
 DT = 4.0
 BATCH = 16
 PUBLISHED_NEURONS = 36
+LONGEST_DELAY = 40.0
 
 
 def load(file: Path, *, labelled_only: bool = False) -> st.Trials:
@@ -29,6 +30,28 @@ def load(file: Path, *, labelled_only: bool = False) -> st.Trials:
     return st.Trials(spikes.astype(np.uint8), one_hot.argmax(2), mask=mask, dt=DT, batch_first=True)
 
 
+def network(channels: int, neurons: int, dropout: float, seed: int) -> st.Stack:
+    cell = st.AdLIF(tau=(8.0, 100.0), surrogate=st.surrogates.Exponential(height=0.5))
+    delay = st.Parameter((0.0, LONGEST_DELAY), bounds=(0.0, LONGEST_DELAY))
+    return st.Stack(
+        st.Spiking(channels, neurons, cell, recurrent=True, recurrent_delay=delay),
+        st.Dropout(dropout),
+        st.Spiking(neurons, neurons, cell, recurrent=True, recurrent_delay=delay),
+        st.Dropout(dropout),
+        st.Readout(neurons, 6, tau=st.Parameter(12.0, bounds=(4.0, 60.0))),
+        dt=DT,
+        seed=seed,
+    )
+
+
+def optimiser(peak_rate: float, updates: int) -> optax.GradientTransformation:
+    def matrices(parameters: dict[str, Any]) -> dict[str, bool]:
+        return {name: values.ndim == 2 for name, values in parameters.items()}
+
+    schedule = optax.warmup_cosine_decay_schedule(peak_rate / 10, peak_rate, updates // 30, updates)
+    return optax.adamw(schedule, weight_decay=0.03, mask=matrices)
+
+
 def main(args: argparse.Namespace) -> dict[str, Any]:
     folder = args.data or st.readers.fetch("ecg")
     training, validation = load(folder / "QTDB_train.mat").split(0.05, seed=args.seed)
@@ -36,24 +59,11 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
 
     # A small network underfits, so it gets more epochs, larger steps and less dropout.
     size = args.neurons / PUBLISHED_NEURONS
-    args.epochs = args.epochs or max(1, round(240 / size))
-    peak_rate = min(0.04, 0.04 / size)
-    dropout = min(0.15, 0.02 * size)
-    cell = st.AdLIF(tau=(8.0, 100.0), surrogate=st.surrogates.Exponential(height=0.5))
-    net = st.Stack(
-        st.Spiking(training.channels, args.neurons, cell, recurrent=True),
-        st.Dropout(dropout),
-        st.Spiking(args.neurons, args.neurons, cell, recurrent=True),
-        st.Dropout(dropout),
-        st.Readout(args.neurons, 6, tau=st.Parameter(12.0, bounds=(4.0, 24.0))),
-        dt=DT,
-        seed=args.seed,
-    )
-    updates = args.epochs * -(-len(training) // BATCH)
-    schedule = optax.warmup_cosine_decay_schedule(peak_rate / 10, peak_rate, updates // 30, updates)
+    args.epochs = args.epochs or max(1, round(160 / size))
+    net = network(training.channels, args.neurons, dropout=min(0.15, 0.02 * size), seed=args.seed)
     trainer = st.Classifier(
         net,
-        optax.adam(schedule),
+        optimiser(peak_rate=min(0.04, 0.04 / size), updates=args.epochs * -(-len(training) // BATCH)),
         training,
         batch_size=BATCH,
         clip_norm=1.5,
