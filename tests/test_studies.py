@@ -83,7 +83,7 @@ def test_ecg_counts_unlabelled_steps_as_class_0_in_one_score_only(run, tmp_path)
     for part in ("train", "test"):
         savemat(tmp_path / f"QTDB_{part}.mat", {"x": spikes, "y": one_hot})
     metrics = run("ecg", "--data", tmp_path, "--neurons", 36, "--epochs", 12)
-    assert metrics["parameters"] == 4 * 36 + 3 * 36**2 + 2 * 5 * 36 + 36 * 6 + 2 * 6
+    assert metrics["parameters"] == 4 * 36 + 3 * 36**2 + 2 * 6 * 36 + 36 * 6 + 2 * 6
     assert (
         0.75 * metrics["test_labelled_accuracy"] - 1e-6 <= metrics["test_accuracy"] < metrics["test_labelled_accuracy"]
     )
