@@ -110,11 +110,12 @@ class Convolution(Term):
         padded = jnp.pad(images.transpose(1, 2, 3, 0), ((0, 0), *self.padding, (0, 0)))
         channels, height, width, _ = padded.shape
 
-        def places(rows: int, columns: int, steps: tuple[int, int]) -> np.ndarray:
+        def places(grid: Sequence[int], steps: tuple[int, int]) -> np.ndarray:
+            rows, columns = grid
             return np.add.outer(np.arange(rows) * steps[0] * width, np.arange(columns) * steps[1]).ravel()
 
-        taps = places(*self.weights.shape[2:], self.dilation)
-        corners = places(*self.target_image[1:], self.stride)
+        taps = places(self.weights.shape[2:], self.dilation)
+        corners = places(self.target_image[1:], self.stride)
         patches = padded.reshape(channels, height * width, trials)[:, np.add.outer(taps, corners)]
         kernels = self.weights.reshape(len(self.weights), -1)
         sums = jnp.matmul(kernels, patches.reshape(kernels.shape[1], -1), precision=_EXACT)
