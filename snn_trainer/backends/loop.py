@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
 from ..batch import SpikeList
+from . import sparse_inputs
 from .circuit import INPUT, Arrays, Block, Circuit, Span, State, Trace
 from .draws import Moment
 from .terms import Past
@@ -64,7 +65,12 @@ def for_loop(body: Callable[..., tuple[Any, Any]], carry: Any, operands: tuple, 
 
 
 def run(circuit: Circuit, inputs: Any, state: State, span: Span) -> Trace:
-    """Every block at every step. On a CPU that beats products over all steps, whose arrays miss the cache."""
+    """Every block at every step. On a CPU that beats dense products over all steps, whose arrays miss the cache."""
+    if isinstance(inputs, SpikeList):
+        if inputs.positions.shape[1] / inputs.steps < sparse_inputs.break_even(circuit):
+            circuit, inputs = sparse_inputs.premultiplied(circuit, inputs)
+        else:
+            inputs = inputs.dense()
     widths = circuit.widths()
 
     # Only the state and the ports' sums are stored for the backward pass: the rest is cheaper to redo.
@@ -79,6 +85,5 @@ def run(circuit: Circuit, inputs: Any, state: State, span: Span) -> Trace:
         return (state, counts), kept
 
     counts = {name: jnp.zeros((len(span.lengths), widths[name]), circuit.dtype) for name in circuit.counted}
-    inputs = inputs.dense() if isinstance(inputs, SpikeList) else inputs
     (state, counts), signals = for_loop(body, (state, counts), (span.moment().times, inputs))
     return Trace.of(circuit, signals, counts, state)

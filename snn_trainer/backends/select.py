@@ -1,11 +1,12 @@
 """Choosing a back end."""
 
+import math
 from typing import NamedTuple
 
 import jax
 
 from ..errors import InputError, warn
-from . import cpu, cuda, loop, staged
+from . import cpu, cuda, loop, sparse_inputs, staged
 from .circuit import Circuit, Runner, UnavailableError
 
 BACKENDS = ("auto", "native", "loop")
@@ -15,7 +16,8 @@ _explained: set[str] = set()
 class Backend(NamedTuple):
     name: str
     run: Runner
-    takes_spike_lists: bool = False
+    most_listed: float = 0.0  # The spikes a step below which it wants sparse inputs as a ``SpikeList``.
+    lists_in_chunks: bool = False  # Whether it can run some of a ``SpikeList``'s steps.
 
 
 def select(requested: str, circuit: Circuit) -> Backend:
@@ -25,7 +27,9 @@ def select(requested: str, circuit: Circuit) -> Backend:
             return native(requested, circuit)
         except UnavailableError as error:
             fall_back(requested, str(error))
-    return Backend("loop", loop.run if jax.default_backend() == "cpu" else staged.run)
+    if jax.default_backend() != "cpu":
+        return Backend("loop", staged.run)
+    return Backend("loop", loop.run, most_listed=sparse_inputs.break_even(circuit))
 
 
 def fall_back(requested: str, cause: str) -> None:
@@ -44,7 +48,7 @@ def native(requested: str, circuit: Circuit) -> Backend:
         raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
     if jax.default_backend() == "cpu":
         cpu.load(circuit)
-        return Backend("native", cpu.run, takes_spike_lists=True)
+        return Backend("native", cpu.run, most_listed=math.inf, lists_in_chunks=True)
     if jax.default_backend() == "gpu":
         return Backend("native", cuda.load(circuit, timed=requested == "auto"))
     raise UnavailableError(f"it has no kernels for {jax.default_backend()}")

@@ -54,12 +54,14 @@ def simulate(
     mesh: Mesh | None = None,
 ) -> Trace:
     """Run (steps, B, F) inputs, or a ``SpikeList``, from ``state`` or else from rest."""
-    if isinstance(inputs, SpikeList) and not backend.takes_spike_lists:
+    chunks = chunking or Chunking()
+    stays_listed = backend.most_listed > 0 if chunks.size(span.steps) == span.steps else backend.lists_in_chunks
+    if isinstance(inputs, SpikeList) and not stays_listed:
         inputs = inputs.dense()
 
     def run(circuit: Circuit, inputs: Any, state: State, lengths: jax.Array, keys: jax.Array) -> Trace:
         own = span._replace(lengths=lengths, keys=keys)
-        return _in_chunks(backend.run, circuit, inputs, state, own, chunking or Chunking())
+        return _in_chunks(backend.run, circuit, inputs, state, own, chunks)
 
     if mesh is not None:
         # Left to itself, XLA would hand every device's kernel the whole batch.

@@ -75,9 +75,9 @@ class Driver(ABC):
     def accept_channels(self, channels: int) -> None:  # noqa: B027
         """The data has this many input channels."""
 
-    def backend(self) -> tuple[str, bool]:
-        """The back end's name, and whether it wants sparse inputs as a ``SpikeList``."""
-        return "loop", False
+    def backend(self) -> tuple[str, float]:
+        """The back end's name, and the spikes a step below which it wants sparse inputs as a ``SpikeList``."""
+        return "loop", 0.0
 
     def constrain(self) -> None:
         """Bring the trained variables back within their constraints, after an update."""

@@ -89,9 +89,10 @@ class NetworkDriver(Driver):
         sizes = {name: population.size for name, population in graph.populations.items()}
         return sizes | {edge.name: math.prod(edge.projection.source_shape) for edge in graph.edges}
 
-    def backend(self) -> tuple[str, bool]:
+    def backend(self) -> tuple[str, float]:
         backend = self.net.selected_backend()
-        return backend.name, backend.takes_spike_lists
+        expects_arrays = backend.name == "loop" and "run" in self.net.overrides()
+        return backend.name, 0.0 if expects_arrays else backend.most_listed
 
     def run(self, batch: Batch, mode: Mode) -> Activity:
         with self.observing(mode) as seen:

@@ -56,7 +56,7 @@ class SteppedDriver(Driver):
         self._channels: int | None = None
         self._first_shape: tuple[int, int] | None = None  # Of one step of the first batch.
         self._explained: set[str] = set()
-        self._chosen: tuple[Any, tuple[str, bool]] | None = None
+        self._chosen: tuple[Any, tuple[str, float]] | None = None
         self._find_parts()
         self._first_values = {
             id(variable): np.array(variable.value) for variable in self.variables.values() if not is_key(variable)
@@ -136,7 +136,7 @@ class SteppedDriver(Driver):
         with self._running(Mode()):
             return {path: math.prod(self._spikes(node).shape[1:]) for path, node in self.spiking.items()}
 
-    def backend(self) -> tuple[str, bool]:
+    def backend(self) -> tuple[str, float]:
         fingerprint = (self.fingerprint(), self._channels)
         if self._chosen is None or self._chosen[0] != fingerprint:
             mode = Mode(training=True)
@@ -147,7 +147,7 @@ class SteppedDriver(Driver):
             native = choice.backend if choice else None
             self._chosen = (
                 fingerprint,
-                (native.name, native.takes_spike_lists and self.substeps == 1) if native else ("loop", False),
+                (native.name, native.most_listed if self.substeps == 1 else 0.0) if native else ("loop", 0.0),
             )
         return self._chosen[1]
 

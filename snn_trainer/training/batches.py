@@ -19,7 +19,7 @@ from ..errors import InputError, whole_number
 from ..networks import Driver
 from ..parallel import Placement
 from ..trials import Trials
-from ..trials.access import make_batch, max_steps
+from ..trials.access import listed_a_step, make_batch, max_steps
 from ..trials.loaders import as_source
 from . import resident
 from .checks import Checker
@@ -46,7 +46,7 @@ class Batches:
         self._least_steps = 0
         self._evaluation_shapes = Shapes()
         self._resident = resident.Resident()
-        self._takes_spike_lists: bool | None = None
+        self._backend: tuple[str, float] | None = None
 
     def count(self) -> int | None:
         """Batches in an epoch, where that is known beforehand."""
@@ -60,7 +60,7 @@ class Batches:
 
     def forget(self) -> None:
         """The network has changed, and perhaps its back end with it."""
-        self._takes_spike_lists = None
+        self._backend = None
 
     def sample(self) -> Trials:
         """The training trials, or a callable's first batch."""
@@ -83,7 +83,7 @@ class Batches:
         size = self._padded(self._batch_size(source), training=True)
         seed = (options.seed, epoch)
         plan = self._plan(source, np.random.default_rng(seed))[skip:]
-        assemble = partial(self._assemble, source, compact=self._is_compact())
+        assemble = partial(self._assemble, source, compact=self._is_compact(source))
         if options.augment is None and self._placement.mesh is None and self._resident.holds(source, assemble):
             yield from (self._resident.take(chosen, size, steps) for chosen, steps in plan)
         else:
@@ -131,7 +131,7 @@ class Batches:
         steps, _ = self._evaluation_shapes.fit(max(int(trials.lengths.max()), self._least_steps), 0)
         indices = np.arange(len(trials)) if indices is None else indices
         groups = [indices[start : start + size] for start in range(0, len(indices), size)]
-        assemble = partial(self._assemble, trials, compact=self._is_compact())
+        assemble = partial(self._assemble, trials, compact=self._is_compact(trials))
         size = self._padded(size, training=False)
         return zip(groups, _ahead(partial(assemble, chosen, size, steps) for chosen in groups), strict=True)
 
@@ -193,11 +193,16 @@ class Batches:
             batch = replace(batch, targets=labels)
         return self._placement.split(batch)
 
-    def _is_compact(self) -> bool:
+    def _is_compact(self, trials: Trials) -> bool:
         """Whether spikes travel as lists. To an accelerator they do, even where it then spreads them out."""
-        if self._takes_spike_lists is None:
-            self._takes_spike_lists = self._driver.backend()[1] or jax.default_backend() != "cpu"
-        return self._takes_spike_lists
+        if jax.default_backend() != "cpu":
+            return True
+        if self._backend is None:
+            self._backend = self._driver.backend()
+        name, most_listed = self._backend
+        if name == "loop" and (self._options.remat or self._options.truncate):
+            return False  # A list would be spread out as floats, which take four times the room of bytes.
+        return most_listed > 0 and listed_a_step(trials) < most_listed
 
 
 def _as_trials(item: Any) -> Trials:

@@ -42,6 +42,12 @@ def make_batch(
     return batching.augmented_batch(data, rows[indices], form, augment, seed, indices)
 
 
+def listed_a_step(trials: Trials) -> float:
+    """The room that a compact batch has for each step of a trial, in spikes. Infinite unless the inputs are sparse."""
+    sparse = contents_of(trials)[0].store.sparse
+    return np.inf if sparse is None else sparse.capacity / trials.steps
+
+
 def fingerprint_of(trials: Trials) -> dict[str, str]:
     """A short value for each field, equal for equal content however it is stored."""
     return fingerprint(*contents_of(trials))
