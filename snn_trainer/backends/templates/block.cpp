@@ -14,9 +14,9 @@ struct Cell {
 #define ST_WOVEN _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; ++v)
 
 // A neuron's step is one long chain of operations that wait for each other, so several vectors of neurons are stepped
-// side by side, as far as the registers hold them.
+// side by side, as far as the registers hold them. Sixteen registers never do, once the gradient is worked out.
 constexpr int VALUES = Cell::CONSTANTS + Cell::STATES + Cell::PORTS;
-constexpr int WOVEN = REGISTERS >= 8 * VALUES ? 4 : REGISTERS >= 4 * VALUES ? 2 : 1;
+constexpr int WOVEN = REGISTERS < 32 ? 1 : REGISTERS >= 8 * VALUES ? 4 : REGISTERS >= 4 * VALUES ? 2 : 1;
 
 // Calls body(vectors at once, first neuron) until all are done.
 template <class Body>

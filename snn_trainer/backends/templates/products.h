@@ -1,5 +1,5 @@
 // Matrix products, dense and event-driven. All add their terms in the same order, so which one is chosen never changes
-// a network's outputs.
+// a network's outputs. They are inlined because handing over their views costs as much as a small product.
 #pragma once
 #include <algorithm>
 #include <type_traits>
@@ -17,7 +17,7 @@ struct Left {
 };
 
 template <int ROWS, int VECTORS>
-inline void dense_block(Matrix out, Left a, ConstMatrix b, int terms) {
+ST_INLINE void dense_block(Matrix out, Left a, ConstMatrix b, int terms) {
   Real sum[ROWS][VECTORS];
   ST_UNROLL for (int r = 0; r < ROWS; ++r)
     ST_UNROLL for (int v = 0; v < VECTORS; ++v) sum[r][v] = load(out[r] + v * LANES);
@@ -35,12 +35,13 @@ inline void dense_block(Matrix out, Left a, ConstMatrix b, int terms) {
 
 // out += a b, for one panel of b.
 template <int VECTORS>
-void dense_product(Matrix out, Left a, ConstMatrix b, int rows, int terms) {
+ST_INLINE void dense_product(Matrix out, Left a, ConstMatrix b, int rows, int terms) {
   for (int r = 0; r < rows;) {
     const int left = rows - r;
     const Left part{a.data + r * a.row, a.row, a.term};
     if (REGISTERS > 9 * VECTORS && left >= 8) dense_block<8, VECTORS>(out.from(r), part, b, terms), r += 8;
-    else if (left >= 6 && left != 8) dense_block<6, VECTORS>(out.from(r), part, b, terms), r += 6;
+    else if (REGISTERS > 7 * VECTORS && left >= 6 && left != 8)
+      dense_block<6, VECTORS>(out.from(r), part, b, terms), r += 6;
     else if (left >= 4) dense_block<4, VECTORS>(out.from(r), part, b, terms), r += 4;
     else if (left >= 2) dense_block<2, VECTORS>(out.from(r), part, b, terms), r += 2;
     else dense_block<1, VECTORS>(out.from(r), part, b, terms), r += 1;
@@ -56,7 +57,7 @@ ST_INLINE void with_vectors(int vectors, Body body, int column) {
 // Calls body(vectors, first column) on panels of columns, of which several rows fit in registers.
 template <class Body>
 ST_INLINE void for_panels(int columns, Body body) {
-  constexpr int MOST = REGISTERS >= 32 ? 3 : 2;
+  constexpr int MOST = 3;
   for (int left = vectors_in(columns), column = 0; left > 0;) {
     const int vectors = left == 4 ? 2 : std::min(left, MOST);
     with_vectors<MOST>(vectors, body, column);
@@ -130,7 +131,7 @@ ST_INLINE void add_scaled(float* to, float value, const float* from) {
 
 // out = start + a b
 template <int VECTORS>
-void event_product(Matrix out, ConstMatrix start, Events a, ConstMatrix b) {
+ST_INLINE void event_product(Matrix out, ConstMatrix start, Events a, ConstMatrix b) {
   const Event* event = a.first;
   for (int r = 0; r < a.rows; ++r) {
     Real sum[VECTORS];
@@ -146,7 +147,7 @@ void event_product(Matrix out, ConstMatrix start, Events a, ConstMatrix b) {
 
 // out += transpose(a) b. It has no branch at the end of each row, which could not be foreseen.
 template <int VECTORS>
-void transposed_event_product(Matrix out, Events a, ConstMatrix b) {
+ST_INLINE void transposed_event_product(Matrix out, Events a, ConstMatrix b) {
   for (const Event event : a) add_scaled<VECTORS>(out[event.index()], event.value, b[event.row()]);
 }
 

@@ -71,9 +71,13 @@ ST_INLINE void store_first(int count, float* to, Real x) { _mm512_mask_storeu_ps
 #else
 ST_INLINE Real load_first(int count, const float* from) {
   if (count >= LANES) return load(from);
+#if defined(__AVX__)
+  return _mm256_maskload_ps(from, (__m256i)(Mask{0, 1, 2, 3, 4, 5, 6, 7} < count));
+#else
   Real x{};
   ST_UNROLL for (int i = 0; i < LANES; ++i) x[i] = i < count ? from[i] : 0;
   return x;
+#endif
 }
 ST_INLINE void store_first(int count, float* to, Real x) {
   if (count >= LANES) return store(to, x);
@@ -83,7 +87,9 @@ ST_INLINE void store_first(int count, float* to, Real x) {
 #endif
 
 ST_INLINE void copy(float* to, const float* padded_row, int count) {
-  for (int i = 0; i < count; i += LANES) store_first(count - i, to + i, load(padded_row + i));
+  if (count < LANES) return store_first(count, to, load(padded_row));
+  for (int i = 0; i < count - LANES; i += LANES) store(to + i, load(padded_row + i));
+  store(to + count - LANES, load(padded_row + count - LANES));
 }
 
 template <int FIRST, size_t... LANE>
