@@ -1,6 +1,6 @@
 """Products by wide, sparse inputs in plain JAX, worked out a spike at a time before the time loop begins."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeGuard
 
 import jax
@@ -9,25 +9,11 @@ import jax.numpy as jnp
 from ..batch import SpikeList
 from .circuit import INPUT, Circuit
 from .cpu import threads
-from .draws import Moment
-from .terms import Dense, Past, Term, static
+from .terms import Dense, Route, Term
 
 _SPIKES_AT_ONCE = 4096
 _SPIKE_COST = 4  # XLA adds a spike's row on one core, in the time that a dense product takes for this many channels.
 _STEP_COST = 14  # Storing a step's sums and their gradient takes as long as this many spikes.
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _Columns(Term):
-    """As many of the source's columns as the port has neurons, from ``first`` on."""
-
-    source: str = static()
-    first: int = static()
-    delay: int = static(default=0)
-
-    def __call__(self, past: Past, moment: Moment, width: int) -> jax.Array:
-        return past(0)[:, self.first : self.first + width]
 
 
 def break_even(circuit: Circuit) -> float:
@@ -48,7 +34,7 @@ def premultiplied(circuit: Circuit, spikes: SpikeList) -> tuple[Circuit, jax.Arr
             return term
         first = sum(matrix.shape[1] for matrix in matrices)
         matrices.append(term.weights)
-        return _Columns(INPUT, first)
+        return Route(INPUT, ((first, 0, term.weights.shape[1]),))
 
     blocks = tuple(
         replace(block, ports=tuple(replace(port, terms=tuple(map(fed, port.terms))) for port in block.ports))
