@@ -30,14 +30,16 @@ plugins:
             show_root_full_path: false
             show_source: false
 
-# index.md, contributing.md, recordings.md and the reference are made by docs/hooks.py.
+# index.md, contributing.md, changelog.md, recordings.md and the reference are made by docs/hooks.py.
 nav:
   - index.md
   - tutorial.md
+  - tutorial-state.md
   - tutorial-decoding.md
   - Networks:
       - networks.md
       - own-networks.md
+      - conformance.md
   - Training:
       - training.md
       - mistakes.md
@@ -53,6 +55,7 @@ nav:
       - recordings.md
   - Analysis:
       - shell.md
+      - perturbing.md
       - studies.md
       - plots.md
   - Other tools:
@@ -65,3 +68,4 @@ nav:
   - Development:
       - design.md
       - contributing.md
+      - changelog.md

@@ -12,7 +12,18 @@ import griffe
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-ELSEWHERE = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md", "data/README.md": "recordings.md"}
+ELSEWHERE = {
+    "README.md": "index.md",
+    "CHANGELOG.md": "changelog.md",
+    "CONTRIBUTING.md": "contributing.md",
+    "data/README.md": "recordings.md",
+}
+
+# Members that share their name with something else in the manual.
+_OF_PARTS = {"block", "bounds", "draw", "graph", "place", "prepare", "revision", "settings", "spread"}
+INTERNAL = dict.fromkeys(
+    ("Network", "Stack", "Population", "Projection", "Spiking", "Readout", "Conv", "Dropout", "SumPool"), _OF_PARTS
+)
 
 
 def on_config(config: Any) -> None:
@@ -48,8 +59,20 @@ def _public_modules() -> list[ModuleType]:
 def _reference(module: ModuleType) -> str:
     own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
     public = [getattr(module, name) for name in getattr(module, "__all__", own) if not name.startswith("_")]
-    entries = [f"::: {value.__module__}.{value.__name__}" for value in public if callable(value)]
+    entries = [_entry(value) for value in public if callable(value)]
     return "\n\n".join([f"# {module.__name__}", _fenced(inspect.getdoc(module) or ""), *entries])
+
+
+def _entry(value: Any) -> str:
+    """All that the reference shows is promised, so a class shows only the members that the manual's pages name."""
+    entry = f"::: {value.__module__}.{value.__name__}"
+    if not inspect.isclass(value):
+        return entry
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "design.md")]
+    shown = set(re.findall(r"(?:[.`]|def )(\w+)", "".join(page.read_text(encoding="utf-8") for page in pages)))
+    ours = [kind for kind in value.__mro__ if kind.__module__.startswith("snn_trainer")]
+    members = {name for kind in ours for name in (*vars(kind), *inspect.get_annotations(kind)) if name[0] != "_"}
+    return f"{entry}\n    options:\n      members: {sorted(members & shown - INTERNAL.get(value.__name__, set()))}"
 
 
 def _fenced(docstring: str) -> str:

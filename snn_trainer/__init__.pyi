@@ -16,11 +16,16 @@ from .cells import CobaLIF as CobaLIF
 from .cells import CubaLIF as CubaLIF
 from .cells import Leaky as Leaky
 from .cells import Parameter as Parameter
+from .cells import Rate as Rate
+from .cells import TsodyksLIF as TsodyksLIF
 from .cells import TwoCompartmentLIF as TwoCompartmentLIF
+from .cells.imported import SinabsLIF as SinabsLIF
 from .errors import DivergedError as DivergedError
 from .errors import InputError as InputError
 from .errors import TrainingWarning as TrainingWarning
-from .hardware import to_cpp as to_cpp
+from .exports.cpp import to_cpp as to_cpp
+from .exports.nir.exporting import to_nir as to_nir
+from .exports.nir.importing import from_nir as from_nir
 from .networks import Conv as Conv
 from .networks import Dropout as Dropout
 from .networks import Network as Network
@@ -30,9 +35,6 @@ from .networks import Readout as Readout
 from .networks import Spiking as Spiking
 from .networks import Stack as Stack
 from .networks import SumPool as SumPool
-from .nir import SinabsLIF as SinabsLIF
-from .nir import from_nir as from_nir
-from .nir import to_nir as to_nir
 from .recording import Recording as Recording
 from .runs import History as History
 from .runs import TensorBoard as TensorBoard

@@ -38,6 +38,10 @@ class SpikeList:
         return jnp.zeros(self.shape, jnp.float32).at[step, trial, channel].add(1.0, mode="drop")
 
 
+Inputs = SpikeList | jax.Array
+"""A batch's inputs in the form that they were gathered in."""
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Tags:
@@ -96,7 +100,7 @@ class Batch:
         onsets: (B,) step indices; the same as ``events["onset"]``.
         lengths: (B,) steps.
         events: each named event's (B,) step indices.
-        mask: bool (T, B), False on steps that have no label; None if all have one.
+        mask: the trials' flags or weights, (T, B) or (T, B, K); None if they have none.
         info: each column of the trials' ``info``, (B,). A column of text can be compared, by ``==``, ``!=`` and
             ``isin``, to give a bool (B,).
 

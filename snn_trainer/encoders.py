@@ -111,7 +111,7 @@ def _crossings(signal: np.ndarray, threshold: float) -> np.ndarray:
     return spikes
 
 
-def _finite(name: str, values: Any) -> np.ndarray:
+def _finite(name: str, values: ArrayLike) -> np.ndarray:
     array = as_numbers(name, values).astype(np.float64)
     if array.size == 0:
         raise InputError(f"{name} of shape {array.shape} is empty.")
@@ -119,7 +119,7 @@ def _finite(name: str, values: Any) -> np.ndarray:
     return array
 
 
-def _unit_range(values: Any) -> np.ndarray:
+def _unit_range(values: ArrayLike) -> np.ndarray:
     array = _finite("values", values)
     _refuse("values", array, (array < 0) | (array > 1), "Scale the values to lie from 0 to 1.")
     return array

@@ -1,6 +1,9 @@
 """What the package raises and warns, and the checks that many arguments share."""
 
+import logging
 import math
+import re
+import traceback
 import warnings
 from collections.abc import Collection
 from importlib import import_module
@@ -44,12 +47,29 @@ class TrainingWarning(UserWarning):
     """
 
 
+class StepError(InputError):
+    """A network's own code failed as its step was traced. That failure is the ``__cause__``."""
+
+    def __str__(self) -> str:
+        problem, advice = self.args
+        cause = self.__cause__
+        frames = traceback.extract_tb(cause.__traceback__) if cause else []
+        own = [x for x in frames if not re.search(r"-packages|snn_trainer|/lib/python", x.filename)]
+        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        return f"{problem}{place}: {type(cause).__name__}: {str(cause).strip()[:500]} {advice}".strip()
+
+
 class MissingExtraError(InputError, ImportError):
     """An optional dependency is not installed."""
 
 
 def warn(message: str) -> None:
     warnings.warn(message, TrainingWarning, stacklevel=3)
+
+
+def inform(message: str) -> None:
+    """Log something that was done as asked. The command prints it as a note."""
+    logging.getLogger("snn_trainer").info(message)
 
 
 def require(module: str, extra: str) -> ModuleType:

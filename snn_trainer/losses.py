@@ -1,7 +1,9 @@
 """Losses and penalties. Each gives one value a trial, shape (B,).
 
-Outputs are (T, B, K), or (T, B) for one output, and ``mask`` is a window's bool (T, B). Values outside the mask,
-even NaN, touch neither the loss nor its gradient, and a trial with an empty mask gets 0.
+Outputs are (T, B, K), or (T, B) for one output. ``mask`` is what ``window.mask(batch)`` gives: (T, B), or (T, B, K) by
+output, of flags or of weights that are at least 0. A mean is weighted over what is scored, and a sum is weighted. NaN
+in a target leaves that entry out. What is left out, even NaN, touches neither the loss nor its gradient, and a trial
+with nothing left gets 0.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +17,8 @@ from numpy.typing import ArrayLike
 
 from .batch import Tags
 from .errors import InputError, one_of, positive
+from .masks import by_output, check_weights, flags, labelled_steps, mean_weight, r_squared, within
+from .requirements import required
 
 __all__ = [
     "accuracy", "condition_average_error", "cross_entropy", "first_spike_time", "poisson", "pooled", "r2",
@@ -31,16 +35,19 @@ def squared_error(
     """``(outputs - targets)²``, averaged over the outputs, then averaged or summed over the window.
 
     Targets are one number, (B,), (B, K), (T, B) or (T, B, K). With ``pool`` (see ``pooled``), the window is first
-    reduced to one output a trial.
+    reduced to one output a trial. With weights w and errors e, "mean" is ``Σ w e² / Σ w`` over the steps and outputs
+    whose target is not NaN, and "sum" is ``Σ w e² / K``.
 
     Example:
         >>> outputs, mask = np.array([[9.0], [1.0], [3.0]]), np.array([[False], [True], [True]])
         >>> squared_error(outputs, 0.0, mask).tolist(), squared_error(outputs, 0.0, mask, pool="mean").tolist()
         ([5.0], [4.0])
+        >>> squared_error(outputs, np.array([[np.nan], [0.0], [0.0]]), np.array([[1.0], [3.0], [1.0]])).tolist()
+        [3.0]
     """
     outputs, mask = _maybe_pooled(outputs, mask, pool, over_time)
-    error = outputs - _select(_pair(targets, outputs), mask)
-    return _over_time((error**2).mean(-1), mask, over_time)
+    outputs, targets, mask = _compared(outputs, targets, mask)
+    return _reduced((outputs - targets) ** 2, mask, over_time)
 
 
 def cross_entropy(
@@ -48,29 +55,48 @@ def cross_entropy(
 ) -> jax.Array:
     """``-log softmax(outputs)[label]`` at each step of the window, or once on outputs pooled by ``pool``.
 
-    Labels are integers, (B,) or (T, B). One outside 0..K-1 gives NaN, never a flattering loss.
+    Labels are integers, (B,) or (T, B). One outside 0..K-1 gives NaN, never a flattering loss. The mask may weigh
+    steps, but is not by output.
 
     Example:
         >>> print(f"{cross_entropy(np.zeros((3, 1, 2)), [1], np.ones((3, 1), bool))[0]:.3f}")  # ln 2
         0.693
     """
-    outputs, mask = _maybe_pooled(outputs, mask, pool, over_time)
-    labels = jnp.where(mask, _labels(labels, outputs), 0)
+    outputs, mask = _maybe_pooled(outputs, for_classes(mask), pool, over_time)
+    labels = jnp.where(flags(mask[..., 0]), _labels(labels, outputs), 0)
     hit = labels[..., None] == jnp.arange(outputs.shape[-1])
     surprise = -jnp.where(hit, jax.nn.log_softmax(outputs), 0).sum(-1)
-    return _over_time(jnp.where(hit.any(-1), surprise, jnp.nan), mask, over_time)
+    return _reduced(jnp.where(hit.any(-1), surprise, jnp.nan)[..., None], mask, over_time)
 
 
 def accuracy(outputs: ArrayLike, labels: ArrayLike, mask: ArrayLike, *, pool: str | None = None) -> jax.Array:
     """The share of the window's steps whose largest output is the label; with ``pool``, 1 or 0 a trial.
+
+    Outputs that are all equal, as when none fires, are no answer, and so wrong.
 
     Example:
         >>> outputs, mask = np.array([[[1.0, 0.0]], [[0.0, 3.0]], [[9.0, 0.0]]]), np.array([[True], [True], [False]])
         >>> accuracy(outputs, [1], mask).tolist(), accuracy(outputs, [1], mask, pool="mean").tolist()
         ([0.5], [1.0])
     """
-    outputs, mask = _maybe_pooled(outputs, mask, pool, "mean")
-    return _over_time((outputs.argmax(-1) == _labels(labels, outputs)).astype(outputs.dtype), mask, "mean")
+    outputs, mask = _maybe_pooled(outputs, for_classes(mask), pool, "mean")
+    return _reduced((answers(outputs) == _labels(labels, outputs)).astype(outputs.dtype)[..., None], mask, "mean")
+
+
+def for_classes(mask: Any) -> Any:
+    """The mask, unless it is by output."""
+    if getattr(mask, "ndim", 0) == 3 and mask.shape[2] > 1:
+        raise InputError(
+            f"A mask by output, {mask.shape}, has no meaning for classes: all the outputs give one answer together. "
+            "Give one flag or weight a step, (T, N)."
+        )
+    return mask
+
+
+def answers(scores: jax.Array) -> jax.Array:
+    """The class with the largest score along the last axis, or -1 where all of several are equal."""
+    is_tied = (scores == scores[..., :1]).all(-1) & (scores.shape[-1] > 1)
+    return jnp.where(is_tied, -1, scores.argmax(-1))
 
 
 def r2(outputs: ArrayLike, targets: ArrayLike, mask: ArrayLike | None = None) -> float:
@@ -80,7 +106,8 @@ def r2(outputs: ArrayLike, targets: ArrayLike, mask: ArrayLike | None = None) ->
     output whose targets never vary has no R² and is left out; if all are, the result is NaN.
 
     Args:
-        outputs, targets: of one shape: (T, N) or (T, N, K) with ``mask`` (T, N); else (N,) or (..., K).
+        outputs, targets: of one shape: (T, N) or (T, N, K) with a mask; else (N,) or (..., K).
+        mask: (T, N) or (T, N, K). Its weights enter both sums and the mean. A target that is NaN is left out.
 
     Example:
         >>> r2([1.0, 2.0, 4.0], [1.0, 2.0, 3.0])
@@ -92,19 +119,16 @@ def r2(outputs: ArrayLike, targets: ArrayLike, mask: ArrayLike | None = None) ->
         truth = truth[..., None]
     if guess.shape != truth.shape or guess.ndim == 0:
         raise InputError(f"r2 needs outputs and targets of one shape, not {guess.shape} and {truth.shape}.")
-    if mask is not None:
-        scored = np.asarray(mask)
-        if scored.dtype != bool or scored.shape != guess.shape[: scored.ndim]:
-            raise InputError(f"Outputs {guess.shape} need a bool mask (T, N), not {scored.dtype} {scored.shape}.")
-        guess = guess[scored]
-        truth = truth[scored]
+    weights = np.ones(()) if mask is None else np.asarray(mask)
+    if weights.dtype.kind not in "biuf" or weights.shape not in (guess.shape[: weights.ndim], (*guess.shape[:2], 1)):
+        raise InputError(f"Outputs {guess.shape} need a mask (T, N) or (T, N, K), not {weights.dtype} {weights.shape}.")
+    check_weights(weights)
+    if guess.ndim == 1 or (weights.ndim >= 2 and guess.ndim == 2):
+        guess, truth = guess[..., None], truth[..., None]
+    weights = np.broadcast_to(weights.reshape(weights.shape + (1,) * (guess.ndim - weights.ndim)), guess.shape)
     if truth.size == 0:
         return float("nan")
-    guess, truth = (x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1) for x in (guess, truth))
-    varies = np.ptp(truth, axis=0) != 0
-    if not varies.any():
-        return float("nan")
-    return float(1 - (((guess - truth) ** 2).mean(0)[varies] / truth.var(0)[varies]).mean())
+    return r_squared(*(x.reshape(-1, x.shape[-1]) for x in (guess, truth, weights)))
 
 
 def poisson(outputs: ArrayLike, counts: ArrayLike, mask: ArrayLike, *, over_time: str = "mean") -> jax.Array:
@@ -117,25 +141,27 @@ def poisson(outputs: ArrayLike, counts: ArrayLike, mask: ArrayLike, *, over_time
         1.000
     """
     outputs, mask = _windowed(outputs, mask)
-    counts = _select(_pair(counts, outputs), mask)
-    return _over_time((jnp.exp(outputs) - counts * outputs + jax.lax.lgamma(counts + 1)).mean(-1), mask, over_time)
+    outputs, counts, mask = _compared(outputs, counts, mask)
+    return _reduced(jnp.exp(outputs) - counts * outputs + jax.lax.lgamma(counts + 1), mask, over_time)
 
 
 def van_rossum(spikes: ArrayLike, targets: ArrayLike, mask: ArrayLike, *, tau: float, dt: float) -> jax.Array:
     """The squared van Rossum (2001) distance between the trains inside the window, averaged over neurons.
 
     That is ``∫ (f - g)² dt / tau`` over all time, where f and g are the trains convolved with ``exp(-t / tau)``.
-    A missing spike costs 1/2, wherever in the window it lies. Times are in ms.
+    A missing spike costs 1/2, wherever in the window it lies, times the weight of its step. Neurons that are left out
+    altogether do not enter the average. Times are in ms.
 
     Example:
         >>> van_rossum(np.zeros((3, 1)), np.array([[0], [1], [0]]), np.ones((3, 1), bool), tau=5.0, dt=1.0).tolist()
         [0.5]
     """
     spikes, mask = _windowed(spikes, mask)
-    difference = spikes - _select(_pair(targets, spikes), mask)
+    spikes, targets, mask = _compared(spikes, targets, mask)
+    difference = spikes - targets if mask.dtype == bool else (spikes - targets) * jnp.sqrt(mask)
     # The integral is half the sum, over all pairs of spikes, of exp(-|their distance| / tau).
     trace = _leaky_sum(difference, positive("dt", dt) / positive("tau", tau))
-    return (difference * (trace - difference / 2)).sum(0).mean(-1)
+    return _reduced((difference * (trace - difference / 2)).sum(0)[None], flags(mask).any(0)[None], "mean")
 
 
 def spike_time_error(spikes: ArrayLike, times: ArrayLike, mask: ArrayLike, *, tau: float, dt: float) -> jax.Array:
@@ -146,7 +172,8 @@ def spike_time_error(spikes: ArrayLike, times: ArrayLike, mask: ArrayLike, *, ta
     Args:
         spikes: (T, B, K).
         times: (B, K), or (B, K, n) for n spikes a neuron, in ms from the first step of each trial's window. Each
-            counts in the step that holds it. A negative time or NaN asks for no spike.
+            counts in the step that holds it. A negative time or NaN asks for no spike. One past the window is refused.
+            In a Trainer's targets prefer negative times, since a trial whose targets are all NaN has no weight.
 
     Example:
         >>> spikes, mask = np.array([[0], [0], [1]]), np.array([[False], [True], [True]])
@@ -160,15 +187,20 @@ def spike_time_error(spikes: ArrayLike, times: ArrayLike, mask: ArrayLike, *, ta
         raise InputError(f"times must be (B, K) or (B, K, n) for spikes of shape {spikes.shape}, not {times.shape}.")
     # The small addition keeps a time on an edge, such as 0.3 ms at dt=0.1, from being rounded into the step before.
     wanted = jnp.floor(times.reshape(size, width, -1) / positive("dt", dt) + 1e-3)
-    elapsed = jnp.arange(steps)[:, None] - mask.argmax(0)
-    targets = ((elapsed[..., None, None] == wanted) & (wanted >= 0)).sum(-1)
-    return van_rossum(spikes, targets, mask, tau=tau, dt=dt)
+    elapsed = jnp.arange(steps)[:, None] - labelled_steps(mask).argmax(0)
+    due = (elapsed[..., None, None] == wanted) & (wanted >= 0) & flags(mask)[..., None]
+    is_reachable = (due.any(0) | ~(wanted >= 0) | ~flags(mask).any(0)[..., None]).all((1, 2))
+    message = (
+        "spike_time_error: a target time lies outside its trial's window, where no spike could meet it. Times are in "
+        "ms from the window's first step. For no spike, give a negative time."
+    )
+    return required(van_rossum(spikes, due.sum(-1), mask, tau=tau, dt=dt), is_reachable, message)
 
 
 def first_spike_time(spikes: ArrayLike, mask: ArrayLike) -> jax.Array:
     """(B, K): the steps of the window before each neuron's first spike in it, ``Σ_s Π_{r ≤ s} (1 - z_r)``.
 
-    It has a gradient. A neuron that never fires gets the window's length.
+    It has a gradient. A neuron that never fires gets the window's length. Each step counts by its weight.
 
     Example:
         >>> first_spike_time(np.array([[[0, 0]], [[1, 0]], [[1, 0]]]), np.ones((3, 1), bool)).tolist()
@@ -177,7 +209,7 @@ def first_spike_time(spikes: ArrayLike, mask: ArrayLike) -> jax.Array:
     spikes, mask = _windowed(spikes, mask)
     quiet = jnp.where(spikes > 1, 0, 1 - spikes)
     _, waiting = jax.lax.scan(lambda so_far, now: (so_far * now,) * 2, jnp.ones_like(quiet[0]), quiet)
-    return _select(waiting, mask).sum(0)
+    return _weighed(waiting, mask).sum(0)
 
 
 def condition_average_error(
@@ -200,7 +232,8 @@ def condition_average_error(
 
     Args:
         spikes: the model's, (T, B, H).
-        recorded: counts, (T, B, K).
+        recorded: counts, (T, B, K); NaN where a neuron was not recorded.
+        mask: (T, B), or (T, B, K) by recorded neuron. Weights enter the mean over the window, not that over trials.
         conditions: (B,), such as a column of ``batch.info``; (B, n) for combinations; None for one condition.
         tau: the time constant in ms of ``smooth``. None compares each window's mean rate.
         neurons: the K of the H neurons that stand for the recorded ones. All by default.
@@ -215,7 +248,7 @@ def condition_average_error(
     others = _same_condition(conditions, mask.shape[1]) & ~jnp.eye(mask.shape[1], dtype=bool)
     difference = model - data
     mean, trials = _mean_over(others, difference, mask)
-    return _over_time((difference * mean).mean(-1), mask & (trials > 0), "mean")
+    return _reduced(difference * mean, within(mask, trials > 0), "mean")
 
 
 def variability_error(
@@ -242,15 +275,15 @@ def variability_error(
     """
     model, data, mask = _aligned_rates(spikes, recorded, mask, tau, dt, neurons, align)
     same = _same_condition(conditions, mask.shape[1])
+    members = same.astype(model.dtype)
 
     def deviation(rates: jax.Array) -> jax.Array:
         mean, trials = _mean_over(same, rates, mask)
-        squares = _select((rates - mean) ** 2, mask).sum(0)
-        freedom = jnp.where(mask, 1 - 1 / jnp.maximum(trials, 1), 0).sum(0)
-        members = same.astype(rates.dtype)
-        return jnp.sqrt(members @ squares / jnp.maximum(members @ freedom, 0.5)[:, None] + _VARIANCE_FLOOR)
+        squares = members @ _weighed((rates - mean) ** 2, mask).sum(0)
+        freedom = members @ _weighed(1 - 1 / jnp.maximum(trials, 1), mask).sum(0)
+        return jnp.sqrt(squares / _or_one(freedom) + _VARIANCE_FLOOR)
 
-    return jnp.where(mask.any(0), ((deviation(model) - deviation(data)) ** 2).mean(-1), 0)
+    return _reduced(((deviation(model) - deviation(data)) ** 2)[None], mean_weight(mask)[None], "mean")
 
 
 def smooth(values: ArrayLike, *, tau: float, dt: float) -> jax.Array:
@@ -273,6 +306,7 @@ def pooled(outputs: ArrayLike, mask: ArrayLike, pool: str = "mean") -> jax.Array
         pool: the window's "mean", "max" or "last" output, or "softmax", the sum of each step's softmax. For outputs
             that spike, "count" is their sum, and "first_spike" is ``n / (n + 1) - first_spike_time``: the earliest
             wins, and of those that tie, the one with the larger count n. Its gradient is the count's.
+            Means and sums are weighted. "max" and "last" pick one step, so they refuse weights.
 
     Example:
         >>> spikes, mask = np.array([[[1, 0]], [[0, 1]], [[0, 1]]]), np.ones((3, 1), bool)
@@ -281,20 +315,24 @@ def pooled(outputs: ArrayLike, mask: ArrayLike, pool: str = "mean") -> jax.Array
     """
     one_of("pool", pool, POOLS)
     outputs, mask = _windowed(outputs, mask)
+    if pool in ("max", "last") and mask.dtype != bool:
+        raise InputError(
+            f'pool={pool!r} picks one step, so the weights of the mask would do nothing. Use pool="mean", or mask > 0.'
+        )
     if pool == "mean":
-        return outputs.sum(0) / jnp.maximum(mask.sum(0), 1).astype(outputs.dtype)[:, None]
+        return _weighed(outputs, mask).sum(0) / _or_one(mask.sum(0)).astype(outputs.dtype)
     if pool == "max":
-        return jnp.where(mask.any(0)[:, None], jnp.where(mask[..., None], outputs, -jnp.inf).max(0), 0)
+        return jnp.where(mask.any(0), jnp.where(mask, outputs, -jnp.inf).max(0), 0)
     if pool == "softmax":
-        return _select(jax.nn.softmax(outputs), mask).sum(0)
+        return _weighed(jax.nn.softmax(outputs), for_classes(mask)).sum(0)
     if pool == "count":
-        return outputs.sum(0)
+        return _weighed(outputs, mask).sum(0)
     if pool == "first_spike":
         # The time's own gradient reaches no spike after the first, so a wrong neuron that bursts is hardly quietened.
-        count = outputs.sum(0)
+        count = _weighed(outputs, for_classes(mask)).sum(0)
         earliness = count / (count + 1) - first_spike_time(outputs, mask)
         return stop_gradient(earliness) + (count - stop_gradient(count))
-    t = jnp.arange(len(mask))[:, None]
+    t = jnp.arange(len(mask))[:, None, None]
     return _select(outputs, t == jnp.where(mask, t, 0).max(0)).sum(0)
 
 
@@ -346,22 +384,23 @@ def _aligned_rates(
             f"recorded must be (T, B, K) = {spikes.shape}, not {recorded.shape}. "
             "neurons= says which of the model's neurons stand for the recorded ones."
         )
-    hz = jnp.concatenate([spikes, _select(recorded, mask)], axis=-1) * (1000 / positive("dt", dt))
+    first = labelled_steps(mask).argmax(0)
+    spikes, recorded, mask = _compared(spikes, recorded, mask)
+    to_hz = 1000 / positive("dt", dt)
     if tau is None:
         if align is not None:
             raise InputError("align has no meaning with tau=None, which leaves one rate a trial.")
-        rates = pooled(hz, mask)[None]
-        return rates[..., :width], rates[..., width:], mask.any(0)[None]
+        return pooled(spikes * to_hz, mask)[None], pooled(recorded * to_hz, mask)[None], mean_weight(mask)[None]
     if align is None:
-        source = jnp.arange(steps)[:, None] + mask.argmax(0)
+        source = jnp.arange(steps)[:, None] + first
     elif np.shape(align) == (size,):
         source = jnp.arange(-steps, steps)[:, None] + jnp.asarray(align)
     else:
         raise InputError(f"align must be one step a trial, shape ({size},), not {np.shape(align)}.")
     at = (source.clip(0, steps - 1), jnp.arange(size))
-    mask = mask[at] & (source >= 0) & (source < steps)
-    rates = _select(smooth(hz, tau=tau, dt=dt)[at], mask)
-    return rates[..., :width], rates[..., width:], mask
+    mask = within(mask[at], (source >= 0) & (source < steps))
+    rates = smooth(jnp.concatenate([spikes, recorded], axis=-1) * to_hz, tau=tau, dt=dt)[at]
+    return _select(rates[..., :width], mask), _select(rates[..., width:], mask), mask
 
 
 def _chosen(spikes: jax.Array, neurons: ArrayLike | None) -> jax.Array:
@@ -389,41 +428,63 @@ def _same_condition(conditions: ArrayLike | Tags | None, size: int) -> jax.Array
 def _mean_over(members: jax.Array, values: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     """For each trial b and step, the mean of the trials ``members[b]`` that are in their window, and their number."""
     members = members.astype(values.dtype)
-    trials = mask.astype(values.dtype) @ members.T
-    return jnp.einsum("bc,tck->tbk", members, values) / jnp.maximum(trials, 1)[..., None], trials
+    trials = jnp.einsum("bc,tck->tbk", members, flags(mask).astype(values.dtype))
+    return jnp.einsum("bc,tck->tbk", members, values) / jnp.maximum(trials, 1), trials
 
 
-def _floats(values: Any) -> jax.Array:
+def _floats(values: ArrayLike) -> jax.Array:
     values = jnp.asarray(getattr(values, "value", values))
     return values if jnp.issubdtype(values.dtype, jnp.inexact) else values.astype(jnp.float32)
 
 
 def _select(values: jax.Array, mask: jax.Array) -> jax.Array:
     # Select before any arithmetic: a NaN outside the window would otherwise reach the gradient.
-    return jnp.where(mask[..., None], values, 0)
+    return jnp.where(flags(mask), values, 0)
 
 
-def _windowed(outputs: Any, mask: Any) -> tuple[jax.Array, jax.Array]:
+def _weighed(values: jax.Array, mask: jax.Array) -> jax.Array:
+    return _select(values, mask) if mask.dtype == bool else _select(values, mask) * mask
+
+
+def _or_one(total: jax.Array) -> jax.Array:
+    return jnp.where(total == 0, 1, total)
+
+
+def _windowed(outputs: ArrayLike, mask: Any) -> tuple[jax.Array, jax.Array]:
+    """(T, B, K) outputs that are 0 where they have no weight, and the mask as (T, B, K) or (T, B, 1)."""
     if not hasattr(mask, "shape"):
-        raise InputError(f"mask must be a bool (T, B) array, such as window.mask(batch), not {mask!r}.")
-    outputs, mask = _floats(outputs), jnp.asarray(mask)
-    if outputs.ndim not in (2, 3) or mask.shape != outputs.shape[:2] or mask.dtype != bool:
+        raise InputError(f"mask must be a (T, B) or (T, B, K) array, such as window.mask(batch), not {mask!r}.")
+    outputs = _floats(outputs)
+    steps = outputs.shape[:2]
+    if outputs.ndim not in (2, 3) or mask.shape not in (steps, (*steps, 1), outputs.shape):
         raise InputError(
-            f"Outputs (T, B, K) need a bool mask (T, B), but {outputs.shape} came with {mask.dtype} {mask.shape}."
+            f"Outputs (T, B, K) need a mask (T, B) or (T, B, K), but {outputs.shape} came with {mask.shape}."
         )
-    return _select(outputs if outputs.ndim == 3 else outputs[..., None], mask), mask
+    mask = getattr(mask, "value", mask)
+    if mask.dtype != bool and not isinstance(mask, jax.core.Tracer):  # A batch's weights were checked by its Trials.
+        check_weights(mask)
+    mask = by_output(jnp.asarray(mask) if mask.dtype == bool else _floats(mask).astype(outputs.dtype))
+    return _select(by_output(outputs), mask), mask
 
 
-def _maybe_pooled(outputs: Any, mask: Any, pool: str | None, over_time: str) -> tuple[jax.Array, jax.Array]:
+def _compared(outputs: jax.Array, targets: ArrayLike | None, mask: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Outputs, targets and the mask, all 0 where there is no weight or the target is NaN."""
+    targets = _pair(targets, outputs)
+    mask = within(mask, jnp.array(~jnp.isnan(targets), ndmin=3))
+    return _select(outputs, mask), _select(targets, mask), mask
+
+
+def _maybe_pooled(outputs: ArrayLike, mask: ArrayLike, pool: str | None, over_time: str) -> tuple[jax.Array, jax.Array]:
     """Outputs and mask; pooled ones look like trials of a single step."""
     if pool is None:
         return _windowed(outputs, mask)
     if over_time != "mean":
         raise InputError(f"over_time={over_time!r} has no meaning with pool={pool!r}, which leaves one value a trial.")
-    return pooled(outputs, mask, pool)[None], jnp.asarray(mask).any(0)[None]
+    outputs, mask = _windowed(outputs, mask)
+    return pooled(outputs, mask, pool)[None], mean_weight(mask)[None]
 
 
-def _pair(targets: Any, outputs: jax.Array) -> jax.Array:
+def _pair(targets: ArrayLike | None, outputs: jax.Array) -> jax.Array:
     """Targets in a shape that lines up with outputs, trial by trial."""
     if targets is None:
         raise InputError("This loss needs targets, but the trials have none.")
@@ -439,7 +500,7 @@ def _pair(targets: Any, outputs: jax.Array) -> jax.Array:
     )
 
 
-def _labels(labels: Any, outputs: jax.Array) -> jax.Array:
+def _labels(labels: ArrayLike | None, outputs: jax.Array) -> jax.Array:
     if labels is None:
         raise InputError("This loss needs labels, but the trials have none.")
     labels = jnp.asarray(labels)
@@ -453,10 +514,15 @@ def _labels(labels: Any, outputs: jax.Array) -> jax.Array:
     return labels
 
 
-def _over_time(values: jax.Array, mask: jax.Array, how: str) -> jax.Array:
+def _reduced(values: jax.Array, mask: jax.Array, how: str) -> jax.Array:
+    """(B,) from (T, B, K) values: their weighted mean, or their weighted sum over the K outputs."""
     one_of("over_time", how, ("mean", "sum"))
-    total = jnp.where(mask, values, 0).sum(0)
-    return total if how == "sum" else total / jnp.maximum(mask.sum(0), 1).astype(total.dtype)
+    total = _weighed(values, mask).mean(-1).sum(0)
+    if how == "sum":
+        return total
+    # Whole steps are counted apart, so that the divisor is exact where no single output is left out.
+    steps, rest = jnp.divmod(mask.sum((0, 2)), mask.shape[2])
+    return total / _or_one(steps.astype(total.dtype) + rest.astype(total.dtype) / mask.shape[2])
 
 
 def _leaky_sum(values: jax.Array, rate: float) -> jax.Array:

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .errors import InputError, one_of
 from .files import atomic
+from .masks import is_plain, within
 
 __all__ = ["Recording"]
 
-_FORMAT = 1
-_GROUPS = {"spikes": "spikes_", "voltages": "voltages_", "events": "event_", "info": "info_"}
+_FORMAT = 2  # Adds a mask with weights or by output. A recording without one is written as format 1.
+_GROUPS = {"spikes": "spikes_", "voltages": "voltages_", "states": "state_", "events": "event_", "info": "info_"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +35,8 @@ class Recording:
         predictions: for a Classifier, the class of each trial (N,) or of each step (T, N); else None.
         classes: the classes' names, where the trials have them.
         info: the trials' (N,) columns, such as each one's condition or its id.
+        states: the (T, N, H) states that ``record(states=...)`` asked for, by path, such as "motor.w".
+        mask: the trials' own, (T, N) or (T, N, K), where it has weights or is by output; else None.
 
     Example:
         >>> recording = example()
@@ -51,15 +55,51 @@ class Recording:
     predictions: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
     info: dict[str, np.ndarray] = field(default_factory=dict)
+    states: dict[str, np.ndarray] = field(default_factory=dict)
+    mask: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if is_plain(self.mask):  # The window says it all.
+            object.__setattr__(self, "mask", None)
 
     def __repr__(self) -> str:
         steps, trials = self.window.shape
+        states = f"states {list(self.states)}, " if self.states else ""
         return (
             f"Recording({trials} trials, up to {steps} steps of {self.dt:g} ms, "
-            f"layers {list(self.spikes)}, events {list(self.events)})"
+            f"layers {list(self.spikes)}, {states}events {list(self.events)})"
         )
 
-    def aligned(self, values: Any, event: str = "onset") -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def weights(self) -> np.ndarray:
+        """``window.mask`` of all the trials, for ``st.losses``: ``window``, or ``mask`` inside it if there is one.
+
+        Example:
+            >>> example().weights.shape
+            (30, 12)
+        """
+        return self.window if self.mask is None else within(self.mask, self.window)
+
+    def activity(self, layer: str | None = None) -> tuple[str, np.ndarray]:
+        """The name and the (T, N, H) values of a layer's spikes, or of the state with this path.
+
+        A layer's voltages are "<layer>.v". The default is the last spiking layer, or else the last state.
+
+        Example:
+            >>> example().activity()[0], example().activity("hidden.w")[1].shape
+            ('hidden', (30, 12, 4))
+        """
+        known = {f"{name}.v": values for name, values in self.voltages.items()} | self.states | self.spikes
+        if not known:
+            raise InputError(
+                "This recording holds no spikes and no states. Use trainer.record, with states=True for a network "
+                "without spikes, or add --record to snn-trainer predict."
+            )
+        layer = list(self.spikes or known)[-1] if layer is None else layer
+        one_of("layer", layer, list(known))
+        return layer, known[layer].reshape(*self.window.shape, -1)
+
+    def aligned(self, values: ArrayLike, event: str = "onset") -> tuple[np.ndarray, np.ndarray]:
         """Shift each trial of (T, N, ...) ``values`` so that the event falls on the same row in all of them.
 
         Returns:
@@ -87,16 +127,16 @@ class Recording:
         """Write a compressed ``.npz`` that ``np.load`` reads without pickle.
 
         Its keys are the attributes that are not None, with ``spikes_<layer>``, ``voltages_<layer>``,
-        ``event_<name>`` and ``info_<name>`` for the dictionaries, and ``format``.
+        ``state_<path>``, ``event_<name>`` and ``info_<name>`` for the dictionaries, and ``format``.
 
         Example:
             >>> example().save("recording.npz")
             >>> Recording.load("recording.npz")
-            Recording(12 trials, up to 30 steps of 10 ms, layers ['hidden'], events ['onset'])
+            Recording(12 trials, up to 30 steps of 10 ms, layers ['hidden'], states ['hidden.w'], events ['onset'])
         """
         if not os.fspath(path).endswith(".npz"):
             raise InputError(f"A recording is saved as .npz, so {os.fspath(path)!r} needs that suffix.")
-        arrays: dict[str, Any] = {"format": _FORMAT}
+        arrays: dict[str, Any] = {"format": 1 if self.mask is None else _FORMAT}
         for name, value in vars(self).items():
             if name in _GROUPS:
                 arrays |= {_GROUPS[name] + key: array for key, array in value.items()}
@@ -115,9 +155,9 @@ class Recording:
                 f"{path} is not a recording: it has no {', '.join(missing)}. "
                 "Make one with: snn-trainer predict RUN TRIALS --record --out FILE.npz"
             )
-        if arrays["format"] != _FORMAT:
+        if arrays["format"] not in range(1, _FORMAT + 1):
             raise InputError(
-                f"{path} has format {arrays['format']}; this version reads {_FORMAT}. Upgrade snn_trainer."
+                f"{path} has format {arrays['format']}; this version reads up to {_FORMAT}. Upgrade snn_trainer."
             )
         groups = {
             name: {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
@@ -135,6 +175,8 @@ class Recording:
             predictions=arrays.get("predictions"),
             classes=tuple(map(str, arrays["classes"])) if "classes" in arrays else None,
             info=groups["info"],
+            states=groups["states"],
+            mask=arrays.get("mask"),
         )
 
 
@@ -146,9 +188,10 @@ def example() -> Recording:
     window = np.arange(30)[:, None] >= onsets
     evidence = np.cumsum(window * rng.normal(coherence, 1.0, (30, 12)), axis=0)
     outputs = np.stack([-evidence, evidence], axis=-1)
+    spikes = rng.normal(outputs.repeat(2, axis=-1), 3.0) > 3
     return Recording(
         outputs=outputs,
-        spikes={"hidden": rng.normal(outputs.repeat(2, axis=-1), 3.0) > 3},
+        spikes={"hidden": spikes},
         voltages={},
         window=window,
         lengths=np.full(12, 30),
@@ -158,6 +201,7 @@ def example() -> Recording:
         predictions=outputs[-1].argmax(-1),
         classes=("left", "right"),
         info={"coherence": coherence},
+        states={"hidden.w": 0.1 * spikes.cumsum(0)},
     )
 
 

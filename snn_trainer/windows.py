@@ -13,10 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .batch import Batch
+from .batch import Batch, targets_per_step
 from .errors import InputError, whole_number
+from .masks import labelled_steps, scored_steps, within
 
 __all__ = ["Window", "after", "before", "between", "last", "whole"]
+
+Steps = np.ndarray | jax.Array | int
 
 
 class Window(ABC):
@@ -29,7 +32,7 @@ class Window(ABC):
     """
 
     @abstractmethod
-    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Steps, events: Mapping[str, Steps], lengths: Steps) -> Any:
         """Whether the steps ``t`` lie inside, before the cut to the length. NumPy or JAX arrays that broadcast.
 
         Example:
@@ -38,7 +41,10 @@ class Window(ABC):
         """
 
     def mask(self, batch: Batch) -> jax.Array:
-        """Bool (T, B): inside the window, before the trial's length, and on a step that has a label.
+        """The trials' mask, with no weight outside the window or past a trial's length. ``st.losses`` takes it.
+
+        It is bool (T, B), unless the trials' own mask says more: then it is float if that holds weights, and
+        (T, B, K) if that is by output.
 
         Example:
             >>> batch = Batch(np.zeros((4, 1, 3)), None, lengths=np.array([3]), events={"onset": np.array([1])})
@@ -46,6 +52,17 @@ class Window(ABC):
             [False, True, True, False]
         """
         return _cut(self, jnp.arange(batch.steps)[:, None], batch.events, batch.lengths, batch.mask)
+
+    def scored(self, batch: Batch) -> jax.Array:
+        """Bool (T, B), whatever the trials' mask: where some output has weight, and a target that is not NaN.
+
+        Example:
+            >>> targets, weights = np.array([1.0, np.nan]), np.array([[0.0, 1.0], [0.5, 1.0]])
+            >>> batch = Batch(np.zeros((2, 2, 3)), targets, np.array([2, 2]), {"onset": np.array([0, 0])}, weights)
+            >>> after().scored(batch).tolist()
+            [[False, False], [True, False]]
+        """
+        return scored_steps(self.mask(batch), batch.targets, targets_per_step(batch))
 
     def shift(self, steps: int) -> "Window":
         """Move the window's edges later by ``steps`` (earlier if negative). An open side stays open.
@@ -122,8 +139,8 @@ def whole() -> Window:
 def host_mask(
     window: Window, steps: int, events: Mapping[str, np.ndarray], lengths: np.ndarray, labelled: np.ndarray | None
 ) -> np.ndarray:
-    """``window.mask`` in NumPy, for checks and plots."""
-    return _cut(window, np.arange(steps)[:, None], events, lengths, labelled)
+    """Bool (T, N) in NumPy, for checks and plots: the steps on which ``window.mask`` has any weight."""
+    return labelled_steps(_cut(window, np.arange(steps)[:, None], events, lengths, labelled))
 
 
 def parse(text: str) -> Window:
@@ -157,12 +174,12 @@ def parse(text: str) -> Window:
         ) from None
 
 
-def _cut(window: Window, t: Any, events: Mapping[str, Any], lengths: Any, labelled: Any) -> Any:
+def _cut(window: Window, t: Steps, events: Mapping[str, Steps], lengths: Steps, labelled: Steps | None) -> Any:
     inside = window.covers(t, events, lengths) & (t < lengths)
-    return inside if labelled is None else inside & labelled
+    return inside if labelled is None else within(labelled, inside)
 
 
-def _event_name(event: Any) -> str:
+def _event_name(event: object) -> str:
     if not isinstance(event, str):
         raise InputError(f"A window takes an event's name, not {event!r}. Give the steps as Trials(events={{...}}).")
     return event
@@ -173,7 +190,7 @@ class _Span(Window):
     start: str | None
     stop: str | None
 
-    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Steps, events: Mapping[str, Steps], lengths: Steps) -> Any:
         for name in (self.start, self.stop):
             if name is not None and name not in events:
                 raise InputError(f"The window {self} needs the event {name!r}; the trials have {sorted(events)}.")
@@ -190,7 +207,7 @@ class _Span(Window):
 class _Last(Window):
     steps: int
 
-    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Steps, events: Mapping[str, Steps], lengths: Steps) -> Any:
         return (t >= lengths - self.steps) & (t < lengths)
 
     def __repr__(self) -> str:
@@ -199,7 +216,7 @@ class _Last(Window):
 
 @dataclass(frozen=True, repr=False)
 class _Whole(Window):
-    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Steps, events: Mapping[str, Steps], lengths: Steps) -> Any:
         return (t >= 0) & (t < lengths)
 
     def __repr__(self) -> str:
@@ -211,7 +228,7 @@ class _Shifted(Window):
     inner: Window
     steps: int
 
-    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Steps, events: Mapping[str, Steps], lengths: Steps) -> Any:
         return self.inner.covers(t - self.steps, events, lengths)
 
     def __repr__(self) -> str:
@@ -224,7 +241,7 @@ class _Joined(Window):
     operator: str
     right: Window
 
-    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Steps, events: Mapping[str, Steps], lengths: Steps) -> Any:
         left, right = (side.covers(t, events, lengths) for side in (self.left, self.right))
         return left & right if self.operator == "&" else left | right
 
@@ -236,7 +253,7 @@ class _Joined(Window):
 class _Outside(Window):
     inner: Window
 
-    def covers(self, t: Any, events: Mapping[str, Any], lengths: Any) -> Any:
+    def covers(self, t: Steps, events: Mapping[str, Steps], lengths: Steps) -> Any:
         return ~self.inner.covers(t, events, lengths)
 
     def __repr__(self) -> str:

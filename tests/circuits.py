@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import snn_trainer as st
-from snn_trainer.backends.circuit import INPUT, Block, Circuit, Port, Span
 from snn_trainer.backends.simulate import simulate
-from snn_trainer.backends.terms import Clock, Convolution, Dense, Filter, Normal, Route, Uniform
+from snn_trainer.circuit.core import INPUT, Block, Circuit, Port, Span
+from snn_trainer.circuit.terms import Clock, Convolution, Dense, Filter, Normal, Route, Uniform
 
 IMAGE = (2, 7, 6)
 

@@ -10,7 +10,7 @@ import brainpy as bp  # noqa: E402
 import jax  # noqa: E402
 import toys  # noqa: E402
 
-from snn_trainer.backends import cpu  # noqa: E402
+from snn_trainer.backends.cpu import runner as cpu  # noqa: E402
 
 shares = []
 

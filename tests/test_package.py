@@ -8,6 +8,7 @@ import os
 import pkgutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import grimp
@@ -75,6 +76,12 @@ def test_public_functions_and_classes_have_examples():
     public = public_functions_and_classes()
     without = sorted(name for name, value in public.items() if ">>>" not in (value.__doc__ or ""))
     assert len(without) <= 0.2 * len(public), "\n".join(without)
+
+
+def test_no_class_name_is_used_twice():
+    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in ROOT.glob("snn_trainer/**/*.py"))
+    names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert names["Trainer"] == 1 and [name for name, count in names.items() if count > 1] == []
 
 
 def test_few_objects_read_the_private_attributes_of_another():

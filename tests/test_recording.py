@@ -46,10 +46,10 @@ def test_other_files_are_refused(recording, tmp_path):
         recording.save(tmp_path / "r.h5")
     recording.save(tmp_path / "r.npz")
     with np.load(tmp_path / "r.npz") as file:
-        np.savez(tmp_path / "newer.npz", **{**file, "format": 2})
+        np.savez(tmp_path / "newer.npz", **{**file, "format": 3})
     np.savez(tmp_path / "trials.npz", inputs=np.ones(3))
     (tmp_path / "cut.npz").write_bytes((tmp_path / "r.npz").read_bytes()[:500])
-    for name, message in {"newer": "format 2", "trials": "not a recording", "cut": "whole", "gone": "no file"}.items():
+    for name, message in {"newer": "format 3", "trials": "not a recording", "cut": "whole", "gone": "no file"}.items():
         with pytest.raises(InputError, match=message):
             Recording.load(tmp_path / f"{name}.npz")
 

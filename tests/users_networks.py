@@ -221,8 +221,10 @@ def in_plain_brainpy(net, inputs, weighting, dt=1.0):
         outputs = bm.for_loop(net.step_run, (np.arange(len(inputs)), inputs))
         return (outputs * weighting[..., : outputs.shape[-1]]).sum(), outputs
 
+    # Without its optimiser, XLA makes one operation of i * dt - t_last, and BrainPy's refractory periods go wrong.
+    options = None if dt == 1 else {"xla_backend_optimization_level": 3}
     with bm.environment(dt=dt):
         bp.share.save(fit=False)
         net.reset(inputs.shape[1])
-        gradients, outputs = bm.jit(bm.grad(score, grad_vars=trained, has_aux=True))()
+        gradients, outputs = bm.jit(bm.grad(score, grad_vars=trained, has_aux=True), compiler_options=options)()
     return outputs, gradients

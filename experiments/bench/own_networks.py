@@ -5,12 +5,15 @@ from typing import Any
 
 import brainpy as bp
 import brainpy.math as bm
+import brainstate
+import brainunit as u
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import snn_trainer as st
 
+from . import state_network
 from .plain import Plain
 from .workloads import LEARNING_RATE, Contender, Workload
 
@@ -114,12 +117,14 @@ def build(name: str, network: str) -> Contender:
     """``name`` is "native", "loop" or "brainpy"."""
     bm.set_dt(1.0)
     bm.random.seed(0)
+    if network == "state":
+        brainstate.environ.set(dt=1.0 * u.ms)
+        return contender(name, state_network.Recurrent(*WORK.sizes))
     with bm.training_environment():
-        net = NETWORKS[network](*WORK.sizes)
-    return contender(name, net)
+        return contender(name, NETWORKS[network](*WORK.sizes))
 
 
-def contender(name: str, net: bp.DynamicalSystem) -> Contender:
+def contender(name: str, net: Any) -> Contender:
     """Every contender starts from the same weights, calibrated so that the network fires."""
     inputs, targets, onsets = WORK.data(WORK.batch * WORK.batches)
     trials = st.Trials(inputs, targets, onsets=onsets, dt=1.0)
@@ -134,7 +139,8 @@ def contender(name: str, net: bp.DynamicalSystem) -> Contender:
         return Contender(lambda: len(trainer.fit(1, progress=False).batch_loss), firing, st.__version__)
     first = slice(WORK.batch)
     batch = jnp.asarray(inputs[:, first], jnp.float32), jnp.asarray(targets[first]), jnp.asarray(onsets[first])
-    return Contender(_plain_update(net, batch), firing, bp.__version__)
+    plain_update = _plain_update if isinstance(net, bp.DynamicalSystem) else state_network.plain_update
+    return Contender(plain_update(net, batch), firing, bp.__version__)
 
 
 class _WithDelays(Plain):

@@ -54,7 +54,7 @@ AGAINST_PEERS = {
     "ff-nearby": replace(_FF, steps=300, batch=200, sizes=(100, 150, 110, 10)),
     "long-nearby": replace(_LONG, steps=1200, batch=50, sizes=(50, 150, 3)),
 }
-OWN_NETWORKS = ("lif", "synapses", "ei", "handwritten")
+OWN_NETWORKS = ("lif", "synapses", "ei", "handwritten", "state")
 WORKLOADS = AGAINST_PEERS | {
     "two-areas": Workload(400, 64, (40, 128, 128, 2), recurrent=True, density=0.03),
     "tiny": Workload(20, 8, (5, 16, 2), recurrent=True, density=0.1, batches=200),

@@ -1,1 +1,1 @@
-"""Circuits, and the back ends that run them. Nothing here knows what kind of network a circuit came from."""
+"""What runs a circuit. Nothing here knows what kind of network the circuit came from."""

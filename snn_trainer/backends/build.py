@@ -19,15 +19,16 @@ import jax
 import jaxlib
 from filelock import FileLock
 
+from ..circuit.core import UnavailableError
 from ..files import atomic
-from .circuit import UnavailableError
 
-TEMPLATES = Path(__file__).with_name("templates")
 _loaded: set[str] = set()
+_failures: dict[tuple[str, str | None], str] = {}  # What a compiler said of a source, so that it is not asked again.
 
 
-def expand(template: str, cells: str = "") -> str:
-    """A template as one source text, with its own headers written in and ``cells`` in place of "cells.h"."""
+def expand(template: str, generated: str = "") -> str:
+    """A template of this package as one text, with each header written in once, and ``generated`` for "generated.h"."""
+    file = Path(__file__).parent / template
     seen = set()
 
     def included(match: re.Match[str]) -> str:
@@ -35,13 +36,13 @@ def expand(template: str, cells: str = "") -> str:
         if name in seen:
             return ""
         seen.add(name)
-        return cells if name == "cells.h" else expanded(name)
+        return generated if name == "generated.h" else expanded(name)
 
     def expanded(name: str) -> str:
-        text = (TEMPLATES / name).read_text(encoding="utf-8").replace("#pragma once\n", "")
+        text = file.with_name(name).read_text(encoding="utf-8")
         return re.sub(r'^#include "(\w+\.h)".*$', included, text, flags=re.MULTILINE)
 
-    return expanded(template)
+    return expanded(file.name)
 
 
 def cache_folder() -> Path:
@@ -99,10 +100,13 @@ def _compile(source: str, library: Path) -> Path:
     if program is None:
         raise UnavailableError("no C++ compiler was found; install g++ or clang++, or name one in CXX")
     command = [program, *compiler_flags(), "-isystem", jax.ffi.include_dir(), "-x", "c++", "-", "-o", str(library)]
-    result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise _failure(result.stderr)
-    return library
+    attempt = library.stem, program
+    if attempt not in _failures:
+        result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+        if not result.returncode:
+            return library
+        _failures[attempt] = result.stderr
+    raise _failure(_failures[attempt])
 
 
 def load(identity: str, compile_as: Callable[[str], Any]) -> str:
@@ -113,6 +117,9 @@ def load(identity: str, compile_as: Callable[[str], Any]) -> str:
     name = _name(identity)
     if name in _loaded:
         return name
+    attempt = name, os.environ.get("CUDA_HOME")
+    if attempt in _failures:
+        raise _failure(_failures[attempt])
     try:
         with ExitStack() as held:
             with suppress(OSError, NotImplementedError):  # Without a lock, two processes may both compile.
@@ -125,6 +132,7 @@ def load(identity: str, compile_as: Callable[[str], Any]) -> str:
                 with suppress(OSError), atomic(library.with_name("sha256")) as scratch:
                     scratch.write_text(_checksum(library))
     except Exception as error:  # brainevent's failures share no base class.
+        _failures[attempt] = str(error)
         raise _failure(str(error)) from error
     _loaded.add(name)
     return name

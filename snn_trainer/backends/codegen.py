@@ -6,45 +6,19 @@ neuron elsewhere.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from .circuit import Arrays, Block, UnavailableError
+from ..circuit.core import Arrays, Block, UnavailableError
+from ..circuit.operations import CALLS, COPIES, CUSTOM_CALLS, LOGICAL, SPELLINGS
+from ..circuit.terms import Term
 
-_SAME = ("copy", "copy_p", "stop_gradient", "broadcast_in_dim", "optimization_barrier")
-_FUNCTIONS = (
-    "abs", "atan", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor", "log", "log1p", "sin", "sinh", "sqrt", "tan",
-    "tanh",
-)  # fmt: skip
-_OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "div": "/", "gt": ">", "ge": ">=", "lt": "<",
-              "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"}  # fmt: skip
-_SPELLINGS = {
-    **dict.fromkeys(_SAME, "{0}"),
-    **{name: f"op::{name}({{0}})" for name in _FUNCTIONS},
-    **{name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()},
-    "neg": "-{0}",
-    "not": "negate({0})",
-    "square": "{0} * {0}",
-    "one_minus_square": "(splat(1) - {0}) * (splat(1) + {0})",
-    "pow": "op::pow({0}, {1})",
-    "rem": "op::fmod({0}, {1})",
-    "exp2": "op::pow(splat(2), {0})",
-    "rsqrt": "splat(1) / op::sqrt({0})",
-    "logistic": "splat(1) / (splat(1) + op::exp(-{0}))",
-    "max": "choose(({0} > {1}) | ({0} != {0}), {0}, {1})",
-    "min": "choose(({0} < {1}) | ({0} != {0}), {0}, {1})",
-    "clamp": "choose({1} < {0}, {0}, choose({1} > {2}, {2}, {1}))",
-    "sign": "choose({0} > splat(0), splat(1), choose({0} < splat(0), splat(-1), {0}))",
-    "is_finite": "op::abs({0}) < splat(INFINITY)",
-    "heaviside_surrogate_gradient": "choose({0} >= splat(0), splat(1), splat(0))",  # BrainPy's own surrogates.
-}
 _TRUNCATED = "choose({0} < splat(0), op::ceil({0}), op::floor({0}))"
-_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 # Not a scalar: on one, a sum over neurons or trials would pass for an elementwise operation.
 _PROBE = jax.ShapeDtypeStruct((3, 5), jnp.float32)
 
@@ -88,6 +62,15 @@ def block_source(block: Block, backward: bool = True) -> str:
     return source
 
 
+def headers(kinds: Iterable[type[Term]]) -> list[str]:
+    """The texts that hold these terms' twins, each once."""
+    files = {kind.header(): kind for kind in kinds}
+    for file, kind in files.items():
+        if not file.exists():
+            raise UnavailableError(f"the term {kind.__name__} has no twin in C++, which would be in {file.name}")
+    return [file.read_text(encoding="utf-8") for file in files]
+
+
 def _elements(array: str, gradient: str, count: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(f"{array}[{i}]" for i in range(count)), tuple(f"{gradient}[{i}]" for i in range(count))
 
@@ -117,17 +100,17 @@ class _Writer:
         self.lines.append(f"const {kind} {name} = {expression};")
         return name
 
-    def call(self, closed: Any, arguments: Sequence[str]) -> list[str]:
+    def call(self, closed: ClosedJaxpr | Jaxpr, arguments: Sequence[str]) -> list[str]:
         jaxpr = getattr(closed, "jaxpr", closed)
         names = dict(zip(jaxpr.constvars, map(_literal, getattr(closed, "consts", ())), strict=True))
         names.update(zip(jaxpr.invars, arguments, strict=True))
 
-        def read(variable: Any) -> str:
+        def read(variable: Var | Literal) -> str:
             return _literal(variable.val) if isinstance(variable, Literal) else names[variable]
 
         for equation in jaxpr.eqns:
             inputs = [read(variable) for variable in equation.invars]
-            if equation.primitive.name in _CALLS:
+            if equation.primitive.name in (*CALLS, *CUSTOM_CALLS):
                 outputs = self.call(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs)
             else:
                 outputs = [self._operation(equation, inputs)]
@@ -187,9 +170,10 @@ def _spell(equation: JaxprEqn, x: list[str]) -> str:
             return product if equation.params["y"] >= 0 else f"splat(1) / ({product})"
         if name == "div" and jnp.issubdtype(result, jnp.integer):
             return _TRUNCATED.format(f"{x[0]} / {x[1]}")
-        is_logical = name in ("and", "or", "xor", "not")
-        if name in _SPELLINGS and (name in (*_SAME, "eq", "ne") or any(flags) == is_logical):
-            return _SPELLINGS[name].format(*x)
+        if name in COPIES or name in ("broadcast_in_dim", "stop_gradient"):
+            return x[0]
+        if name in SPELLINGS and (name in ("eq", "ne") or any(flags) == (name in LOGICAL)):
+            return SPELLINGS[name].format(*x)
     raise UnavailableError(f"uses the operation {name!r}, which has no C++ spelling here")
 
 

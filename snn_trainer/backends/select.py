@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import jax
 
+from ..circuit.core import Circuit, Runner, UnavailableError
 from ..errors import InputError, warn
-from . import cpu, cuda, loop, sparse_inputs, staged
-from .circuit import Circuit, Runner, UnavailableError
+from . import loop, sparse_inputs, staged
+from .cpu import runner as cpu
+from .cuda import runner as cuda
 
 BACKENDS = ("auto", "native", "loop")
 _explained: set[str] = set()
@@ -16,7 +18,7 @@ _explained: set[str] = set()
 class Backend(NamedTuple):
     name: str
     run: Runner
-    most_listed: float = 0.0  # The spikes a step below which it wants sparse inputs as a ``SpikeList``.
+    max_events_per_step: float = 0.0  # The spikes a step below which it wants sparse inputs as a ``SpikeList``.
     lists_in_chunks: bool = False  # Whether it can run some of a ``SpikeList``'s steps.
 
 
@@ -26,29 +28,32 @@ def select(requested: str, circuit: Circuit) -> Backend:
         try:
             return native(requested, circuit)
         except UnavailableError as error:
-            fall_back(requested, str(error))
-    if jax.default_backend() != "cpu":
+            reason = f"The native back end is not available: {error}."
+            fall_back(requested, reason)
+    if jax.default_backend() != "cpu" and not any(block.stateful() for block in circuit.blocks):
         return Backend("loop", staged.run)
-    return Backend("loop", loop.run, most_listed=sparse_inputs.break_even(circuit))
+    return Backend("loop", loop.run, max_events_per_step=sparse_inputs.break_even(circuit))
 
 
-def fall_back(requested: str, cause: str) -> None:
-    """Raise where "native" was asked for. Otherwise say, once for each cause, that "loop" is taken."""
-    reason = f"The native back end is not available: {cause}."
+def fall_back(requested: str, reason: str, explained: set[str] = _explained) -> None:
+    """Raise where "native" was asked for. Otherwise say, once for each reason, that "loop" is taken."""
     if requested == "native":
-        raise InputError(f'{reason} backend="loop" runs everywhere.')
-    if reason not in _explained:
-        _explained.add(reason)
-        warn(f'{reason} Using backend="loop", which gives the same results more slowly.')
+        raise InputError(f'{reason} backend="loop" runs any network, everywhere.')
+    if reason not in explained:
+        explained.add(reason)
+        warn(
+            f'{reason} It runs on "loop", which gives the same results more slowly. backend="loop" hides this warning.'
+        )
 
 
 def native(requested: str, circuit: Circuit) -> Backend:
     """Raises ``UnavailableError``, where ``select`` would fall back."""
+    circuit.refuse_stateful_terms()
     if circuit.dtype != "float32":
         raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
     if jax.default_backend() == "cpu":
         cpu.load(circuit)
-        return Backend("native", cpu.run, most_listed=math.inf, lists_in_chunks=True)
+        return Backend("native", cpu.run, max_events_per_step=math.inf, lists_in_chunks=True)
     if jax.default_backend() == "gpu":
         return Backend("native", cuda.load(circuit, timed=requested == "auto"))
     raise UnavailableError(f"it has no kernels for {jax.default_backend()}")

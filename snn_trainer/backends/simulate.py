@@ -1,15 +1,17 @@
 """Whole trials on any back end: a chunk at a time where they are long, and a share a device where there are several."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
-from ..batch import TRIAL_AXIS, SpikeList
+from ..batch import TRIAL_AXIS, Inputs, SpikeList
+from ..circuit.core import Circuit, Program, Runner, Span, State, Trace
 from ..errors import InputError, whole_number
-from .circuit import Circuit, Runner, Span, State, Trace
+from .loop import for_loop
 from .select import Backend
 
 
@@ -30,36 +32,24 @@ class Chunking:
     def size(self, steps: int) -> int:
         return min(self.remat or self.truncate or steps, steps)
 
-    def split(self, inputs: jax.Array) -> jax.Array:
-        """(T, ...) as (chunks, size, ...), with zeros after the end."""
-        size = self.size(len(inputs))
-        padded = jnp.pad(inputs, [(0, -len(inputs) % size)] + [(0, 0)] * (inputs.ndim - 1))
-        return padded.reshape(-1, size, *inputs.shape[1:])
-
-    def carried(self, value: jax.Array, start: jax.Array) -> jax.Array:
-        """A state as it enters the chunk that begins at ``start``."""
-        if self.truncate is None:
-            return value
-        return jnp.where(start % self.truncate == 0, jax.lax.stop_gradient(value), value)
-
 
 def simulate(
     backend: Backend,
-    circuit: Circuit,
-    inputs: Any,
+    circuit: Program,
+    inputs: Inputs,
     span: Span,
     *,
-    state: State | None = None,
+    state: object = None,
     chunking: Chunking | None = None,
     mesh: Mesh | None = None,
 ) -> Trace:
-    """Run (steps, B, F) inputs, or a ``SpikeList``, from ``state`` or else from rest."""
+    """Run (steps, B, F) inputs, or a ``SpikeList``, from ``state`` or else from a circuit's rest."""
     chunks = chunking or Chunking()
-    stays_listed = backend.most_listed > 0 if chunks.size(span.steps) == span.steps else backend.lists_in_chunks
+    stays_listed = backend.max_events_per_step > 0 if chunks.size(span.steps) == span.steps else backend.lists_in_chunks
     if isinstance(inputs, SpikeList) and not stays_listed:
         inputs = inputs.dense()
 
-    def run(circuit: Circuit, inputs: Any, state: State, lengths: jax.Array, keys: jax.Array) -> Trace:
+    def run(circuit: Program, inputs: Inputs, state: object, lengths: jax.Array, keys: jax.Array) -> Trace:
         own = span._replace(lengths=lengths, keys=keys)
         return _in_chunks(backend.run, circuit, inputs, state, own, chunks)
 
@@ -71,28 +61,44 @@ def simulate(
         specs = (PartitionSpec(), first if isinstance(inputs, SpikeList) else second, states, first, first)
         results = Trace(second, first, second, states)
         run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=results, check_vma=False)
-    return run(circuit, inputs, circuit.rest(len(span.lengths)) if state is None else state, span.lengths, span.keys)
+    if state is None and isinstance(circuit, Circuit):
+        state = circuit.rest(len(span.lengths))
+    return run(circuit, inputs, state, span.lengths, span.keys)
 
 
-def _in_chunks(run: Runner, circuit: Circuit, inputs: Any, state: State, span: Span, chunking: Chunking) -> Trace:
+def check_length(steps: int, exact_steps: float) -> None:
+    if steps > exact_steps:
+        raise InputError(
+            f"This network counts in integers, which the kernels hold exactly for {exact_steps:,} steps, not "
+            f'{steps:,}. Use backend="loop".'
+        )
+
+
+def _in_chunks(run: Runner, circuit: Program, inputs: Inputs, state: object, span: Span, chunking: Chunking) -> Trace:
     size = chunking.size(span.steps)
     if size == span.steps:
         return run(circuit, inputs, state, span)
-    listed = isinstance(inputs, SpikeList)
 
-    def advance(carry: tuple, chunk: tuple) -> tuple[tuple, tuple]:
+    def cut(value: jax.Array, offset: jax.Array) -> jax.Array:
+        if chunking.truncate is None or not jnp.issubdtype(value.dtype, jnp.inexact):
+            return value
+        return jnp.where(offset % chunking.truncate == 0, jax.lax.stop_gradient(value), value)
+
+    def advance(carry: tuple, offset: jax.Array, part: jax.Array | None) -> tuple[tuple, tuple]:
         counts, state = carry
-        offset, part = chunk
-        state = jax.tree.map(lambda value: chunking.carried(value, offset), state)
-        trace = run(circuit, inputs if listed else part, state, span._replace(start=span.start + offset, steps=size))
+        state = jax.tree.map(partial(cut, offset=offset), state)
+        end = span.start + span.steps  # The last chunk is filled up with steps that must change nothing.
+        chunk = Span(span.start + offset, size, jnp.minimum(span.lengths, end), span.keys)
+        trace = run(circuit, inputs if part is None else part, state, chunk)
         return (jax.tree.map(jnp.add, counts, trace.counts), trace.state), (trace.outputs, trace.signals)
 
-    widths = circuit.widths()
-    counts = {name: jnp.zeros((len(span.lengths), widths[name]), circuit.dtype) for name in circuit.counted}
-    (counts, state), kept = jax.lax.scan(
+    parts = None
+    if not isinstance(inputs, SpikeList):
+        parts = jnp.pad(inputs, ((0, -span.steps % size), (0, 0), (0, 0))).reshape(-1, size, *inputs.shape[1:])
+    (counts, state), kept = for_loop(
         jax.checkpoint(advance, prevent_cse=False) if chunking.remat else advance,
-        (counts, state),
-        (jnp.arange(0, span.steps, size, dtype=jnp.int32), None if listed else chunking.split(inputs)),
+        (circuit.no_counts(len(span.lengths)), state),
+        (jnp.arange(0, span.steps, size, dtype=jnp.int32), parts),
     )
     outputs, signals = jax.tree.map(lambda values: values.reshape(-1, *values.shape[2:])[: span.steps], kept)
     return Trace(outputs, counts, signals, state)

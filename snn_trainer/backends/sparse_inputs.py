@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from ..batch import SpikeList
-from .circuit import INPUT, Circuit
-from .cpu import threads
-from .terms import Dense, Route, Term
+from ..circuit.core import INPUT, Circuit
+from ..circuit.terms import Dense, Route, Term
+from .cpu.runner import threads
 
 _SPIKES_AT_ONCE = 4096
 _SPIKE_COST = 4  # XLA adds a spike's row on one core, in the time that a dense product takes for this many channels.
@@ -18,7 +18,7 @@ _STEP_COST = 14  # Storing a step's sums and their gradient takes as long as thi
 
 def break_even(circuit: Circuit) -> float:
     """The spikes a step below which ``premultiplied`` is the quicker. 0 unless only products read the inputs."""
-    readers = [term for block in circuit.blocks for term in block.terms() if term.source == INPUT]
+    readers = [term for term in circuit.terms() if term.source == INPUT]
     is_returned = INPUT in (*circuit.outputs, *circuit.counted, *circuit.recorded)
     if is_returned or not readers or not all(map(_is_input_product, readers)):
         return 0.0
@@ -45,7 +45,7 @@ def premultiplied(circuit: Circuit, spikes: SpikeList) -> tuple[Circuit, jax.Arr
 
 
 def _is_input_product(term: Term) -> TypeGuard[Dense]:
-    return isinstance(term, Dense) and term.source == INPUT and term.delay == 0
+    return type(term) is Dense and term.source == INPUT and term.delay == 0
 
 
 def _product(spikes: SpikeList, weights: jax.Array) -> jax.Array:

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from ..batch import as_floats
+from ..batch import Inputs, as_floats
+from ..circuit.core import INPUT, Block, Circuit, Port, Signals, Span, State, Trace, step_blocks
+from ..circuit.draws import Moment
+from ..circuit.plan import plan, sent_by
 from . import loop
-from .circuit import INPUT, Block, Circuit, Port, Span, State, Trace
-from .draws import Moment
-from .loop import Signals
-from .plan import plan, sent_by
 
 Drives = tuple[tuple[jax.Array, ...], ...]
 """For each block of a stage and each of its ports, the (steps, B, width) sum of all that comes from outside."""
@@ -32,7 +30,7 @@ def scan(blocks: tuple[Block, ...], drives: Drives, state: State, span: Span) ->
             replace(block, ports=tuple(Port(port.terms, drive) for port, drive in zip(block.ports, own, strict=True)))
             for block, own in zip(blocks, drives, strict=True)
         ]
-        return loop.step(driven, state, {}, Moment(time, span.keys), dtype)
+        return step_blocks(driven, state, {}, Moment(time, span.keys), dtype)
 
     dtype = jnp.result_type(jnp.float32, *jax.tree.leaves((drives, state)))
     if len(blocks) == 1 and not jax.tree.leaves(state):  # Nothing passes between steps, so all go at once.
@@ -43,7 +41,7 @@ def scan(blocks: tuple[Block, ...], drives: Drives, state: State, span: Span) ->
     return loop.for_loop(body, state, (span.moment().times, drives), unroll)
 
 
-def run(circuit: Circuit, inputs: Any, state: State, span: Span, time_loop: TimeLoop = scan) -> Trace:
+def run(circuit: Circuit, inputs: Inputs, state: State, span: Span, time_loop: TimeLoop = scan) -> Trace:
     alive = span.alive()
     signals = {INPUT: jnp.where(alive, as_floats(inputs), 0).astype(circuit.dtype)}
     states = list(state.blocks)
@@ -80,5 +78,5 @@ def _drives(block: Block, signals: Signals, lines: Mapping[str, jax.Array], span
         return jnp.concatenate([lines[source][:ago][::-1], signals[source]])[: span.steps]
 
     shape = (span.steps, len(span.lengths), block.width)
-    values = loop.port_values(block, past, span.moment())
+    values = block.sums(past, span.moment())
     return tuple(jnp.broadcast_to(jnp.asarray(value, signals[INPUT].dtype), shape) for value in values)

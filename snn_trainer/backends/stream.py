@@ -1,76 +1,218 @@
-"""A circuit stepped one input at a time."""
+"""A program stepped one input at a time."""
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
-from . import cpu, loop
-from .circuit import INPUT, Circuit, State
-from .draws import Moment
+from ..circuit import named_state
+from ..circuit.core import Circuit, Program
+from ..circuit.draws import Moment
+from ..circuit.named_state import Names
+from ..errors import InputError, whole_number
+from ..process import prepare_thread
+from .cpu import runner as cpu
+from .simulate import check_length
+
+_STEP = "step"
+
+
+class Streamed(NamedTuple):
+    """What a stream runs: a program with the weights to keep.
+
+    Attributes:
+        rest: from the trials' keys to the first state, which differs with them only if it ``is_random``.
+    """
+
+    backend: str
+    program: Program
+    rest: Callable[[np.ndarray], Any]
+    names: Names
+    is_random: bool = False
+    exact_steps: float = math.inf
+
+    @classmethod
+    def of(cls, backend: str, circuit: Circuit, places: Mapping[str, tuple[int, int]]) -> "Streamed":
+        """``places`` gives the block and the place in it of each state that has a path."""
+        return cls(backend, circuit, lambda keys: circuit.rest(len(keys)), named_state.of_circuit(circuit, places))
 
 
 class Stream:
     """``y = stream(x)`` takes one step's (B, F) inputs and gives its (B, K) outputs, as NumPy arrays.
 
     Args:
-        circuit: with the weights that the stream keeps.
-        rest: from a number of trials to their first state; the circuit's own by default.
-        backend: "native" steps in the CPU's kernels, where JAX runs on the CPU.
+        source: takes the network's present weights, and gives a function from the inputs' shape to what is run.
+        channels: F, where it is known beforehand.
+        substeps: how many of the program's steps each input lasts.
+        seed: of the draws. Each episode, from one ``reset`` to the next, has its own.
     """
 
-    def __init__(self, circuit: Circuit, rest: Callable[[int], State] | None = None, backend: str = "loop") -> None:
-        self._circuit = jax.tree.map(jnp.array, circuit)  # A copy, as training may reuse the weights' memory.
-        kind = cpu.Stepper if backend == "native" and jax.default_backend() == "cpu" else _JaxStepper
-        own = self._circuit
-        # Kept from one reset to the next, which must be quick in a closed loop.
-        self._stepper_for = lru_cache(1)(lambda trials: kind(own, (rest or own.rest)(trials), trials))
+    def __init__(
+        self,
+        source: Callable[[], Callable[[tuple[int, ...]], Streamed]],
+        channels: int | None = None,
+        substeps: int = 1,
+        seed: int = 0,
+    ) -> None:
+        self._source = source
+        self._prepare = source()
+        self._channels = channels
+        self._substeps = substeps
+        self._random = np.random.default_rng(whole_number("seed", seed, least=0))
+        self._streamed: Any = None
+        self._rest: Any = None
+        self._shape: tuple[int, ...] | None = None  # Kept from one episode to the next, for a quick reset.
         self.reset()
+
+    def __call__(self, x: ArrayLike) -> np.ndarray:
+        x = np.asarray(x, float)
+        width = math.prod(x.shape[1:])
+        if x.ndim not in (2, 4) or width != (self._channels or width) or len(x) == 0:
+            raise InputError(
+                f"A stream takes one step of shape (trials, {self._channels or 'channels'}), not {x.shape}."
+            )
+        if not np.isfinite(x).all():
+            raise InputError("This step's inputs are not all finite. The stream is as it was.")
+        if not self._has_begun:
+            self._begin(x.shape)
+        x = x.reshape(len(x), width)
+        if x.shape != self._flat:
+            raise InputError(f"This stream runs steps of shape {self._flat}, not {x.shape}. For others, call reset().")
+        check_length(self._stepper.time + self._substeps, self._streamed.exact_steps)
+        for _ in range(self._substeps):
+            y = self._stepper(x)
+        return y
 
     def reset(self) -> None:
         """Go back to rest. The next input may hold another number of trials."""
-        self._trials: int | None = None
+        self._has_begun = False
+        self._assigned: dict[str, np.ndarray] = {}  # To every trial, before their number is known.
 
-    def __call__(self, x: ArrayLike) -> np.ndarray:
-        x = np.asarray(x, self._circuit.dtype)
-        channels = self._circuit.channels
-        if x.ndim != 2 or x.shape[1] != channels or len(x) == 0:
-            raise InputError(f"A stream takes one step of shape (trials, {channels}), not {x.shape}.")
-        if not np.isfinite(x).all():
-            raise InputError("This step's inputs are not all finite. The stream is as it was.")
-        if self._trials is None:
-            self._step = self._stepper_for(len(x))
-            self._step.rewind()
-            self._trials = len(x)
-        if len(x) != self._trials:
-            raise InputError(f"This stream runs {self._trials} trials, not {len(x)}. To start others, call reset().")
-        return self._step(x)
+    def refresh(self) -> None:
+        """Take up the network's present weights, and go on from the present state. Nothing is compiled."""
+        self._prepare = self._source()
+        if self._shape is None:
+            return
+        streamed = self._prepare(self._shape)
+        structures: list[Any] = [jax.tree.structure(own.program) for own in (streamed, self._streamed)]
+        if structures[0] == structures[1]:
+            self._streamed = streamed
+            self._rest = None
+            self._stepper.load(streamed.program)
+            return
+        before = self.state if self._has_begun else {}
+        self._open(streamed)
+        if before:
+            self._stepper.begin(streamed.rest(self._keys), self._keys)
+            self.state = {
+                path: before[path] for path, x in self.state.items() if np.shape(before.get(path, ())) == x.shape
+            }
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of all that is carried on: (B, H) arrays by path, and "step". It may be assigned, in part too."""
+        if self._has_begun:
+            state, time = self._stepper.state, self._stepper.time
+        else:
+            return _State(self, self._first_state(self._assigned), 0)
+        return _State(self, named_state.read(self._streamed.names, state), time)
+
+    @state.setter
+    def state(self, given: Mapping[str, ArrayLike]) -> None:
+        arrays = {path: np.asarray(values, float) for path, values in given.items() if path != _STEP}
+        time = whole_number(_STEP, np.asarray(given.get(_STEP, 0)).item(), least=0)
+        if not self._has_begun:
+            trials = max((len(x) for x in arrays.values() if x.ndim == 2), default=1)
+            if trials == 1 and time == 0:
+                self._first_state(arrays)  # Checks them.
+                self._assigned |= arrays
+                return
+            self._begin(self._shape_for(trials))
+        self._stepper.state = named_state.written(self._streamed.names, self._stepper.state, arrays)
+        if _STEP in given:
+            self._stepper.time = time
+
+    def _first_state(self, assigned: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """One trial's state at rest, with these arrays in their places."""
+        streamed = self._prepare(self._shape_for(1))
+        state = named_state.written(streamed.names, streamed.rest(np.zeros(1, np.uint32)), assigned)
+        return named_state.read(streamed.names, state)
+
+    def _shape_for(self, trials: int) -> tuple[int, ...]:
+        if self._shape is None and self._channels is None:
+            raise InputError("This network has seen no input yet, so its state is not known. Take one step first.")
+        return trials, *(self._shape or (0, self._channels or 0))[1:]
+
+    def _begin(self, shape: tuple[int, ...]) -> None:
+        if shape != self._shape:
+            prepare_thread()
+            streamed = self._prepare(shape)
+            self._shape = shape
+            self._flat = shape[0], math.prod(shape[1:])
+            self._open(streamed)
+        self._keys = self._random.integers(2**32, size=shape[0], dtype=np.uint32)
+        if self._rest is None or self._streamed.is_random:
+            self._rest = self._streamed.rest(self._keys)
+        first = named_state.written(self._streamed.names, self._rest, self._assigned) if self._assigned else self._rest
+        self._stepper.begin(first, self._keys)
+        self._has_begun = True
+
+    def _open(self, streamed: Streamed) -> None:
+        program = streamed.program
+        is_native = streamed.backend == "native" and jax.default_backend() == "cpu" and isinstance(program, Circuit)
+        self._stepper: Any = cpu.Stepper(program, self._flat[0]) if is_native else _JaxStepper(program)  # type: ignore[arg-type]
+        self._streamed = streamed
+        self._rest = None
+
+
+class _State(dict):
+    """A stream's state. An item that is assigned reaches the stream too, and the arrays cannot be edited."""
+
+    def __init__(self, stream: Stream, arrays: dict[str, np.ndarray], time: int) -> None:
+        super().__init__(arrays | {_STEP: np.array(time)})
+        self._stream = stream
+        for values in self.values():
+            values.flags.writeable = False
+
+    def __setitem__(self, path: str, values: ArrayLike) -> None:
+        self._stream.state = {path: values}
+        super().__setitem__(path, self._stream.state[path])
+
+    def update(self, given: Mapping[str, ArrayLike]) -> None:  # type: ignore[override]
+        for path, values in given.items():
+            self[path] = values
+
+    def __reduce__(self) -> tuple:
+        return dict, (dict(self),)
 
 
 class _JaxStepper:
-    """As ``cpu.Stepper``, for any circuit and device."""
+    """As ``cpu.Stepper``, for any program and device."""
 
-    def __init__(self, circuit: Circuit, state: State, trials: int) -> None:
-        weights, structure = jax.tree.flatten(circuit)
+    def __init__(self, program: Program) -> None:
+        structure = jax.tree.structure(program)
 
-        def advance(weights: list, state: State, time: jax.Array, x: jax.Array) -> tuple[State, jax.Array, jax.Array]:
-            circuit = jax.tree.unflatten(structure, weights)
-            moment = Moment(time, jnp.arange(trials, dtype=jnp.uint32))
-            state, sent = loop.step(circuit.blocks, state, {INPUT: x}, moment, circuit.dtype)
-            return state, time + 1, jnp.concatenate([sent[name] for name in circuit.outputs], axis=-1)
+        def advance(weights: list, state: object, moment: Moment, x: jax.Array) -> tuple[object, jax.Array]:
+            state, sent = jax.tree.unflatten(structure, weights).step(state, x, moment, jnp.ones(len(x), bool))
+            return state, jnp.concatenate([sent[name] for name in outputs], axis=-1)
 
-        self._advance = partial(jax.jit(advance), weights)
-        self._first = state
-        self.rewind()
+        outputs = program.outputs
+        self._advance = jax.jit(advance)
+        self.load(program)
 
-    def rewind(self) -> None:
-        self._state = self._first
-        self._time = jnp.zeros((), jnp.int32)
+    def load(self, program: Program) -> None:
+        self._weights = jax.tree.leaves(program)
+
+    def begin(self, state: object, keys: np.ndarray) -> None:
+        self.state = state
+        self.time = 0
+        self._keys = keys
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        self._state, self._time, y = self._advance(self._state, self._time, x)
+        self.state, y = self._advance(self._weights, self.state, Moment(np.int32(self.time), self._keys), x)  # type: ignore[arg-type]
+        self.time += 1
         return np.array(y)

@@ -1,6 +1,19 @@
 """Neuron equations, each written once for every back end."""
 
-from .builtin import ALIF, LIF, AdLIF, CobaLIF, CubaLIF, Leaky, TwoCompartmentLIF
+from .builtin import ALIF, LIF, AdLIF, CobaLIF, CubaLIF, Leaky, Rate, TsodyksLIF, TwoCompartmentLIF
 from .protocol import Arrays, Cell, Parameter
 
-__all__ = ["ALIF", "LIF", "AdLIF", "Arrays", "Cell", "CobaLIF", "CubaLIF", "Leaky", "Parameter", "TwoCompartmentLIF"]
+__all__ = [
+    "ALIF",
+    "LIF",
+    "AdLIF",
+    "Arrays",
+    "Cell",
+    "CobaLIF",
+    "CubaLIF",
+    "Leaky",
+    "Parameter",
+    "Rate",
+    "TsodyksLIF",
+    "TwoCompartmentLIF",
+]

@@ -243,6 +243,52 @@ class TwoCompartmentLIF(LIF):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class TsodyksLIF(LIF):
+    """``LIF`` whose synapses facilitate and depress, after Tsodyks, Pawelzik and Markram (1998)::
+
+        u ← φ u,  x ← 1 - ρ (1 - x),  then with the spike z:  u ← u + release (1 - u) z,  r = u x z,  x ← x - r
+
+    It sends ``r / release``, so a first spike counts as 1, and is counted and calibrated by z. ``tau_facilitation``
+    and ``tau_depression``, the time constants of φ and ρ, default to 20 and 200 ms. None of the three is trained
+    unless it is given as a range or a ``Parameter``.
+
+    >>> import snn_trainer as st
+    >>> list(st.TsodyksLIF(release=0.15, tau_facilitation=1500.0).state)
+    ['v', 'u', 'x', 'spike']
+    """
+
+    release: Setting = 0.5
+    tau_facilitation: Setting = 20.0
+    tau_depression: Setting = 200.0
+    state: ClassVar = {"v": 0.0, "u": 0.0, "x": 1.0, "spike": 0.0}
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        own = {name: _tau(name, getattr(self, name), dt, (1, 1)) for name in ("tau_facilitation", "tau_depression")}
+        own["release"] = _learned(self.release, (1e-3, 1.0))
+        if not 0 < np.min(own["release"].initial) <= np.max(own["release"].initial) <= 1:
+            raise InputError(f"release is a share of the resources, above 0 and at most 1, not {self.release}.")
+        fixed = [name for name in own if not isinstance(getattr(self, name), tuple | Parameter)]
+        return {**super().parameters(dt), **own, **{name: replace(own[name], trained=False) for name in fixed}}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        return {
+            **super().prepare(parameters, dt),
+            "phi": _decay(parameters["tau_facilitation"], dt),
+            "rho": _decay(parameters["tau_depression"], dt),
+            "release": parameters["release"],
+            "scale": 1 / parameters["release"],
+        }
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        membrane, spike = super().step(constants, state, current)
+        u = constants["phi"] * state["u"]
+        u = u + constants["release"] * (1 - u) * spike
+        x = 1 - constants["rho"] * (1 - state["x"])
+        released = u * x * spike
+        return {**membrane, "u": u, "x": x - released, "spike": spike}, released * constants["scale"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class AdLIF(Cell):
     """The symplectic-Euler adaptive neuron of Baronig et al., which can resonate::
 
@@ -308,3 +354,41 @@ class Leaky(Cell):
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
         v = current + constants["kappa"] * (state["v"] - current)
         return {"v": v}, v
+
+
+_ACTIVATIONS = {
+    "tanh": jnp.tanh,
+    "relu": lambda v: jnp.where(v > 0, v, 0.0),
+    "softplus": jax.nn.softplus,
+    "sigmoid": jax.nn.sigmoid,
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rate(Cell):
+    """A rate unit: ``v ← α v + (1 - α) I``, which sends ``activation(v)``.
+
+    ``activation`` is "tanh", "relu", "softplus" or "sigmoid". ``tau`` defaults to 5-25 steps. What it sends is
+    recorded, lesioned and penalised as spikes are.
+
+    >>> Rate(activation="relu").step({"alpha": 0.75}, {"v": 0.0}, 2.0)[1].item()
+    0.5
+    """
+
+    tau: Setting | None = None
+    activation: str = "tanh"
+    state: ClassVar = {"v": 0.0}
+    graded: ClassVar = True
+
+    def __post_init__(self) -> None:
+        one_of("activation", self.activation, list(_ACTIVATIONS))
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        return {"tau": _tau("tau", self.tau, dt, (5, 25))}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        return {"alpha": _decay(parameters["tau"], dt)}
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        v = current + constants["alpha"] * (state["v"] - current)
+        return {"v": v}, _ACTIVATIONS[self.activation](v)

@@ -74,7 +74,14 @@ class Cell(ABC):
     """The ports whose weights cannot be negative, each with the sign of the neurons that open it under Dale's law."""
 
     spiking: Any = True
-    """Whether the output is spikes. In a ``Network``, only such populations are counted, recorded and calibrated."""
+    """Whether the cell fires. In a ``Network``, only such populations are counted, recorded and calibrated.
+
+    The output need not be the spike itself. The spike is then the state named "spike" or else, where the output is made
+    from one surrogate's result, that result.
+    """
+
+    graded: ClassVar[bool] = False
+    """Whether its firing is a rate, which is recorded and counted in the place of spikes, and is not calibrated."""
 
     def parameters(self, dt: float) -> Mapping[str, Parameter]:
         """The cell's parameters by name. ``dt`` (ms) is there for defaults that depend on it."""

@@ -8,11 +8,12 @@ import argparse
 import atexit
 import gc
 import io
+import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
 
 from .. import __version__
 from ..errors import DivergedError, InputError
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Class names need not fit the locale.
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _showing_notes():
         warnings.showwarning = _show_warning
         try:
             import_module(f".{args.command}", __name__).run(args)
@@ -52,5 +53,19 @@ def _collect_less() -> None:
     atexit.register(gc.freeze)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+@contextmanager
+def _showing_notes() -> Iterator[None]:
+    logger, handler = logging.getLogger("snn_trainer"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("note: %(message)s"))
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"warning: {message}", file=sys.stderr)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ def compilation_cache() -> Iterator[None]:
             reset_cache()
 
 
-def _configure(settings: dict[str, Any]) -> None:
+def _configure(settings: Mapping[str, object]) -> None:
     import jax
 
     for name, value in settings.items():

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..backends import cuda_check
-from ..backends.circuit import Circuit, Span
+from ..backends.cuda import check as cuda_check
 from ..backends.select import Backend, native, select
 from ..backends.simulate import simulate
 from ..cells import ALIF, LIF, AdLIF, Cell, CobaLIF, CubaLIF, Leaky, Parameter, TwoCompartmentLIF
+from ..circuit.core import Circuit, Span
 from ..networks import Conv, Dropout, Network, Population, Projection, Readout, Spiking, Stack, SumPool
 from ..networks.mode import Mode
 from ..training import Classifier
@@ -64,12 +64,12 @@ def side_by_side(cell: Cell) -> Network:
 
 def build_one() -> None:
     """Raise ``UnavailableError`` unless the default cell's kernels can be had."""
-    native("native", side_by_side(AdLIF()).circuit(Mode(training=True)))
+    native("native", side_by_side(AdLIF()).graph.circuit(Mode(training=True)))
 
 
 def difference(network: Network) -> str | None:
     """How native differs from loop, if it does in three attempts. Rounding may flip a spike in one."""
-    circuit = network.circuit(Mode(training=True))
+    circuit = network.graph.circuit(Mode(training=True))
     ours, reference = (jax.jit(partial(_results, select(name, circuit))) for name in ("native", "loop"))
     for seed in range(3):
         inputs = 15 * np.random.default_rng(seed).poisson(0.5, (max(_LENGTHS), len(_LENGTHS), _CHANNELS))

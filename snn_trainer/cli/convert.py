@@ -13,8 +13,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "spikes", nargs="+", metavar="SPIKES",
-        help="an NWB or .mat file, a table of spike times (CSV, TSV, text, xlsx), a Kilosort/Phy or ALF folder, files "
-        "or a folder of files with one unit's times each, or an SHD or SSC file",
+        help="an NWB or .mat file, a table of spike times (CSV, TSV, text, xlsx, Parquet), a Kilosort/Phy or ALF "
+        "folder, files or a folder of files with one unit's times each, or an SHD or SSC file",
     )  # fmt: skip
     add("--trials", metavar="FILE_OR_TABLE", help="the table of trials, or its name in the NWB file (default: trials)")
     add("--out", required=True, metavar="TRIALS", help="the file to write: .npz, or .h5 for large sets")
@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--stop", metavar="EXPR", help="when it ends (default: stop_time)")
     add("--event", action="append", default=[], metavar="NAME=EXPR", help="a further event for windows; repeatable")
     add("--keep", action="append", default=[], metavar="CONDITION", help="keep only trials that meet it; repeatable")
-    add("--keep-invalid", action="store_true", help="use the times that an NWB file lists as invalid")
+    add("--keep-invalid", action="store_true", help="use the times that an NWB file calls invalid or unobserved")
     add("--continuous", action="store_true", help="ignore the file's trials, and make one unbroken recording")
 
     add = parser.add_argument_group("targets").add_argument

@@ -25,7 +25,7 @@ GET_CUDA = 'pip install "snn_trainer[cuda]" brings JAX for CUDA 13, with nvcc.'
 WORK_AROUND = 'Until it is mended, backend="loop" or --backend loop trains without kernels. Please report this output.'
 
 
-class Report:
+class DoctorReport:
     """Prints each line at once, so that a crash leaves all that came before it."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    report = Report()
+    report = DoctorReport()
     _versions(report)
     with report.trying("the checks could not go on", "Install again in a new environment, and look at `pip check`."):
         _devices(report)
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
     print("\nNo faults.")
 
 
-def _versions(report: Report) -> None:
+def _versions(report: DoctorReport) -> None:
     print("Versions")
     report.fact("snn_trainer", __version__)
     report.fact("Python", f"{platform.python_version()} on {platform.platform()}")
@@ -85,10 +85,10 @@ def _versions(report: Report) -> None:
         report.fact(name, os.environ[name])
 
 
-def _devices(report: Report) -> None:
+def _devices(report: DoctorReport) -> None:
     import jax
 
-    from ..backends import cpu
+    from ..backends.cpu import runner as cpu
 
     report.section("Devices")
     for device in jax.devices():
@@ -107,7 +107,7 @@ def _devices(report: Report) -> None:
         report.note("there is a GPU, but this JAX is for the CPU only.", GET_CUDA)
 
 
-def _compilers(report: Report) -> bool:
+def _compilers(report: DoctorReport) -> bool:
     """Whether there is a C++ compiler that works, which nvcc needs too."""
     import jax
 
@@ -136,7 +136,7 @@ def _compilers(report: Report) -> bool:
     return not probe.returncode
 
 
-def _caches(report: Report) -> None:
+def _caches(report: DoctorReport) -> None:
     import jax
 
     from ..backends import build
@@ -162,8 +162,8 @@ def _caches(report: Report) -> None:
             report.note(what, f"Make room there, or set {variable} to another folder.")
 
 
-def _back_ends(report: Report, has_compiler: bool) -> None:
-    from ..backends.circuit import UnavailableError
+def _back_ends(report: DoctorReport, has_compiler: bool) -> None:
+    from ..circuit.core import UnavailableError
     from . import checkup
 
     report.section("Back end")

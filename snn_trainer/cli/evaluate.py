@@ -27,11 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..trials import Trials
 
-    trials = Trials.load(args.trials)
-    from .trained import rebuild, seed_folders
+    loaded = Trials.load(args.trials)
+    from ..runs import RunFolder
+    from ..study.labels import for_run
+    from .trained import check_one_experiment, rebuild, seed_folders
 
     def score(folder: str | Path) -> dict[str, Any]:
         trainer = rebuild(folder, last=args.last, backend=args.backend, scoring=True)
+        trials = for_run(loaded, folder)
         found: dict[str, Any] = dict(trainer.evaluate(trials))
         if args.by is not None:
             found["by"] = {str(value): each for value, each in trainer.evaluate(trials, by=args.by).items()}
@@ -43,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
 
     with compilation_cache():
         if seeds := seed_folders(args.run):
+            check_one_experiment({folder: RunFolder(folder).config().get("notes") for folder in seeds.values()})
             found = scores.over_seeds([score(folder) for folder in seeds.values()]) | {"seeds": list(seeds)}
         else:
             found = score(args.run)

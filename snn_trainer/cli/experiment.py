@@ -3,6 +3,7 @@
 import argparse
 import sys
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,42 @@ import numpy as np
 from .. import parallel, tasks
 from ..errors import InputError, whole_number
 from ..runs import RunFolder, TensorBoard
+from ..study import labels, pretrained, trainers
 from ..study import recipe as recipes
-from ..study import trainers
 from ..study.recipe import Recipe
 from ..training import Trainer
 from ..trials import Trials
+from ..trials.access import fingerprint_of, split_by_size
 from . import cued, flags
+from .trained import check_one_experiment, seed_folders
+
+_SHAPE_THE_START = ("prune", "reset", "delays")  # Flags whose effect only a run's first weights show.
 
 
 def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -> dict[str, Any]:
     whole_number("--seed", seed, least=0)
     folder = RunFolder(out)
-    if args.start_from is not None and Path(args.start_from).resolve() == out.resolve():
-        raise InputError(f"--start-from reads {out}, so the new run needs another folder as --out.")
     trials, test = _load(args, seed)
     recipe = _defaults(args, trials, folder).with_settings(flags.recipe_settings(args))
+    others = [test, Trials.load(recipe.validation) if isinstance(recipe.validation, str) else None]
+    classes = labels.output_names([trials, *filter(None, others)], recipe, out if args.resume else None)
+    trials = labels.with_classes(trials, classes, recipe.window)
+    test = test and labels.with_classes(test, classes, recipe.window)
     net = trainers.network(recipe, trials, seed, args.backend or "auto")
     kind = trainers.trainer_kind(net, recipe, trials) if args.trials else cued.BuiltInCuedReport
+    by_class = _holds_out_groups_by_class(args, folder)
+    notes = {
+        "flags": _flags_to_repeat(args, recipe, seed),
+        "recipe": asdict(recipe),
+        "groups_by_class": by_class,
+        "start": pretrained.contents(recipe.start_from),
+        "inputs": fingerprint_of(trials)["inputs"] if args.trials else None,
+    }
+    if _resumes(args, folder):
+        _check_same_start(folder, notes)
+    if args.seeds is not None:
+        kept = [run for number, run in seed_folders(out.parent).items() if number not in args.seeds]
+        check_one_experiment({run: RunFolder(run).config().get("notes") for run in kept} | {out: notes})
     if not args.trials and recipe.start_from is None:
         cued.start_readout(net, trials)
 
@@ -40,9 +60,17 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
         except InputError as error:
             raise InputError(f"{name or 'The built-in task'}: {error}") from None
 
+    split = partial(Trials.split if by_class else split_by_size, seed=seed, groups=args.groups)
+    whole = test or trials
     if isinstance(args.test, float):
-        trials, test = trials.split(args.test, seed=seed, groups=args.groups)
-    training, validation = trainers.training_and_validation(trials, recipe, seed, args.groups)
+        trials, test = split(trials, args.test)
+    if test is not None:
+        pretrained.refuse_if_seen(recipe.start_from, test, whole)
+    if by_class or isinstance(recipe.validation, str) or not recipe.validation or trials.per_step:
+        training, validation = trainers.training_and_validation(trials, recipe, seed, args.groups)
+    else:
+        training, validation = split(trials, recipe.validation)
+    validation = validation and labels.with_classes(validation, classes, recipe.window)
     speed = {"remat": args.remat, "micro_batch": args.micro_batch, "devices": devices}
     trainer = trainers.trainer(kind, net, recipe, training, seed=seed, **speed)
     if not args.quiet and parallel.is_first():
@@ -58,7 +86,7 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
         checkpoint_every=args.checkpoint_every,
         progress=not args.quiet,
         callbacks=[TensorBoard(out / "tensorboard")] if args.tensorboard else [],
-        notes={"flags": _flags_to_repeat(args, recipe, seed), "recipe": asdict(recipe)},
+        notes=notes,
     )
     return _conclude(trainer, folder, test, shown=validation if test is None else test)
 
@@ -82,15 +110,40 @@ def _labelled(file: str) -> Trials:
     return trials
 
 
+def _resumes(args: argparse.Namespace, folder: RunFolder) -> bool:
+    return bool(args.resume) and (folder.path / "config.json").exists()
+
+
+def _check_same_start(folder: RunFolder, notes: dict[str, Any]) -> None:
+    """``fit`` compares the settings, but the checkpoint would silently replace other first weights."""
+    stored = folder.config().get("notes") or {}
+    was, now = stored.get("recipe", {}), notes["recipe"]
+    changed = [f"--{name}" for name in _SHAPE_THE_START if was.get(name) != now[name]]
+    if stored["start"] != notes["start"] if "start" in stored else was.get("start_from") != now["start_from"]:
+        changed.append("network in --start-from")
+    if changed:
+        raise InputError(
+            f"{folder.path} cannot be resumed: it began with another {changed[0]}. Replace it with --overwrite, or "
+            "choose another folder."
+        )
+
+
 def _defaults(args: argparse.Namespace, trials: Trials, folder: RunFolder) -> Recipe:
     """A run that is resumed keeps the recipe that it began with, whatever the defaults have become."""
-    if not (args.resume and (folder.path / "config.json").exists()):
+    if not _resumes(args, folder):
         recipe = recipes.choose(trials) if args.trials else recipes.CUED
         return recipe if args.start_from is None else recipes.for_fine_tuning(recipe, args.start_from)
     config = folder.config()
     if stored := (config.get("notes") or {}).get("recipe"):
         return Recipe.from_json(stored)
-    return replace(recipes.first_release(trials, config) if args.trials else recipes.CUED, epochs=config["epochs"])
+    return replace(recipes.unrecorded(trials, config) if args.trials else recipes.CUED, epochs=config["epochs"])
+
+
+def _holds_out_groups_by_class(args: argparse.Namespace, folder: RunFolder) -> bool:
+    """False for a run that began when held-out groups were chosen by their size alone, which keeps those groups."""
+    if args.groups is None or not _resumes(args, folder):
+        return True
+    return bool((folder.config().get("notes") or {}).get("groups_by_class"))
 
 
 def _flags_to_repeat(args: argparse.Namespace, recipe: Recipe, seed: int) -> dict[str, Any]:
@@ -128,4 +181,6 @@ def _conclude(trainer: Trainer, folder: RunFolder, test: Trials | None, shown: T
             from .. import plots
 
             plots.decoded(recording, path=folder.path / "decoded.png")
+        else:
+            (folder.path / "decoded.png").unlink(missing_ok=True)  # It would pass for this run's.
     return metrics

@@ -124,7 +124,7 @@ def _read(file: Path) -> tuple[dict[str, Any], bool]:
     return flags["notes"]["flags"], True
 
 
-def _words(name: str, value: Any, folder: Path) -> list[str]:
+def _words(name: str, value: object, folder: Path) -> list[str]:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]

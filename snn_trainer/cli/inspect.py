@@ -1,4 +1,4 @@
-"""Describe a trials file and draw some of its trials, or list what an NWB or MATLAB file holds."""
+"""Describe a trials file and draw some of its trials, or list what a recording's file or folder holds."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -7,7 +7,11 @@ from ..errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("trials", metavar="TRIALS", help="a .npz or .h5 trials file, or a .nwb or .mat file")
+    parser.add_argument(
+        "trials",
+        metavar="TRIALS",
+        help="a .npz or .h5 trials file, a .nwb or .mat file, or a Kilosort/Phy or ALF folder",
+    )
     parser.add_argument("--plot", metavar="FILE.png", help="draw a raster with each trial's window shaded")
     parser.add_argument("--window", help="the window to shade, such as 'between(onset, go)' (default: after)")
     parser.add_argument("--count", type=int, metavar="N", help="how many trials to draw (default: 8)")

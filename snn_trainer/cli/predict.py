@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..errors import InputError
+from ..files import refuse_overwriting
 from .cache import compilation_cache
 from .evaluate import add_run_arguments
 
@@ -23,19 +24,19 @@ def run(args: argparse.Namespace) -> None:
 
     trials = Trials.load(args.trials)
     from ..runs import RunFolder
-    from ..study import tables
+    from ..study import labels, pretrained, tables
     from ..study.rows import Rows
     from .trained import rebuild
 
-    if args.out.resolve() in {file.resolve() for file in (Path(args.trials), *RunFolder(args.run).files())}:
-        raise InputError(f"--out would overwrite {args.out}, which this command reads. Choose another file.")
+    refuse_overwriting([args.out], [args.trials, *pretrained.files_of(args.run)])
     with compilation_cache():
         trainer = rebuild(args.run, last=args.last, backend=args.backend, scoring=False)
-        recording = trainer.record(trials, layers=args.record)
+        recording = trainer.record(labels.for_run(trials, args.run), layers=args.record)
     if args.out.suffix == ".npz":
         recording.save(args.out)
     else:
         learned_by_step = bool(RunFolder(args.run).config()["labels_by_step"])
         per_step = learned_by_step if recording.targets is None else trials.per_step
-        tables.write_table(args.out, tables.answer_columns(recording, Rows(recording.window, per_step)))
+        rows = Rows(recording.window, per_step, None if recording.mask is None else recording.weights)
+        tables.write_table(args.out, tables.answer_columns(recording, rows))
     print(args.out)

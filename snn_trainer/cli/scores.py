@@ -23,7 +23,7 @@ def over_seeds(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return summary
 
 
-def lines(scores: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+def lines(scores: Mapping[str, object], indent: str = "") -> Iterator[str]:
     for name, value in scores.items():
         if isinstance(value, Mapping):
             yield f"{indent}{name}:"
@@ -33,6 +33,6 @@ def lines(scores: Mapping[str, Any], indent: str = "") -> Iterator[str]:
             yield f"{indent}{name}: {f'{value:.4g}' if isinstance(value, float) else json.dumps(value)}{spread}"
 
 
-def as_json(scores: Any) -> str:
+def as_json(scores: object) -> str:
     """With null for a score that is not defined, since JSON has no NaN."""
     return json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None))

@@ -51,6 +51,7 @@ def run(args: argparse.Namespace) -> None:
     from . import experiment
 
     out = args.out or _default_folder(args)
+    _check_out(args, out)
     devices = None if joins else args.devices
     words = args.words if args.out else [*args.words, "--out", str(out)]
     with compilation_cache(), flags.saying_how_to_continue(words):
@@ -66,6 +67,19 @@ def run(args: argparse.Namespace) -> None:
                 plots.loss(out, path=out / "loss.png")
     if parallel.is_first():
         print(*scores.lines(metrics), f"run: {out}", sep="\n")
+
+
+def _check_out(args: argparse.Namespace, out: Path) -> None:
+    from ..files import refuse_overwriting
+    from ..study.pretrained import files_of
+
+    read = [Path(file) for file in (args.trials, args.test, args.validation) if isinstance(file, str)]
+    if args.config is not None and not args.resume:
+        read += files_of(args.config) if args.config.is_dir() else [args.config]
+    runs = [out, *(out / f"seed-{seed}" for seed in args.seeds or ())]
+    refuse_overwriting([file for run in runs for file in files_of(run)], read + files_of(args.start_from))
+    if args.seeds is not None and (out / "config.json").exists():
+        raise InputError(f"{out} holds a single run, which would answer for the seeds. Choose another folder.")
 
 
 def _default_folder(args: argparse.Namespace) -> Path:

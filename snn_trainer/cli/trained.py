@@ -1,16 +1,21 @@
 """A run folder's Trainer, rebuilt for ``evaluate`` and ``predict``."""
 
+import json
 import re
+from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from .. import windows
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..runs import RunFolder, load_network
 from ..study.trainers import ScaledRegressor
 from ..training import Classifier, Regressor, Trainer
 from .cued import BuiltInCuedReport
 
 _OURS = {kind.__name__: kind for kind in (BuiltInCuedReport, ScaledRegressor)}
+_FREE_AMONG_SEEDS = ("seed", "backend", "remat", "micro_batch", "trials", "start_from")  # Files count by contents.
 
 
 def seed_folders(run: str | Path) -> dict[int, Path]:
@@ -22,29 +27,44 @@ def seed_folders(run: str | Path) -> dict[int, Path]:
     return dict(sorted(found.items()))
 
 
+def check_one_experiment(notes: Mapping[Path, Mapping[str, Any] | None]) -> None:
+    """Refuse to average runs, given by their notes, that ``train`` made with other flags or from other files."""
+    made = [(run, own) for run, own in notes.items() if own and "flags" in own]
+    for (first, ours), (second, theirs) in pairwise(made):
+        flags = [name for name in ours["flags"] | theirs["flags"] if name not in _FREE_AMONG_SEEDS]
+        changed = [
+            name for name in flags if json.dumps(ours["flags"].get(name)) != json.dumps(theirs["flags"].get(name))
+        ]
+        for digest, flag in (("inputs", "trials"), ("start", "start_from")):
+            has_digests = digest in ours and digest in theirs
+            if ours[digest] != theirs[digest] if has_digests else ours["flags"].get(flag) != theirs["flags"].get(flag):
+                changed.append(flag)
+        if changed:
+            raise InputError(
+                f"{first} and {second} differ in {', '.join(changed)}, so they are not seeds of one experiment. "
+                "Give each experiment a folder of its own."
+            )
+
+
 def rebuild(run: str | Path, *, last: bool, backend: str, scoring: bool) -> Trainer:
     if seeds := seed_folders(run):
         raise InputError(f"{run} holds a run for each seed. Choose one, such as {next(iter(seeds.values()))}")
     config = RunFolder(run).config()
     saved = config["trainer"]
-    if needed := [hook for hook in ("forward", "decide") if hook in saved["hooks"]]:
+    # A user's own class may share the name of one of ours.
+    is_ours = saved["class"] == BuiltInCuedReport.__name__ or "recipe" in (config.get("notes") or {})
+    answering = [hook for hook in saved["hooks"] if hook in ("forward", "decide")]
+    if needed := answering or (saved["hooks"] if scoring and not is_ours else []):
         raise InputError(
             f"{run} was trained by {saved['class']}, whose {needed[0]}() only its own code has. "
-            "Build it in Python and call trainer.restore(run)."
+            f"Build it in Python and call trainer.restore(run){'' if answering else ', or use snn-trainer predict'}."
         )
     net = load_network(run, best=not last, backend=backend)
     options = {"window": windows.parse(saved["window"]), "reduction": saved["reduction"]}
-    options |= {"batch_size": saved["batch_size"]}
-    # A user's own class may share the name of one of ours.
-    is_ours = saved["class"] == BuiltInCuedReport.__name__ or "recipe" in (config.get("notes") or {})
+    options |= {"batch_size": saved["batch_size"], "substeps": saved["substeps"]}
     if saved["classifies"]:
         trainer: Trainer = Classifier(net, pool=saved["pool"], population=saved.get("population"), **options)
     else:
         trainer = (_OURS.get(saved["class"], Regressor) if is_ours else Regressor)(net, **options)
-    if scoring and saved["hooks"] and not is_ours:
-        warn(
-            f"{saved['class']} had its own {' and '.join(saved['hooks'])}, which the run folder does not hold. "
-            f"These are a plain {type(trainer).__name__}'s scores."
-        )
     trainer.restore(run, best=not last)  # For the names of its classes.
     return trainer

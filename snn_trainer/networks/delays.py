@@ -11,9 +11,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..cells import Parameter
 from ..errors import InputError, positive
+
+DelaySetting = ArrayLike | Parameter
+"""In ms: a number, one for each source neuron, or one that is learned."""
 
 _FIRST_SPREAD = 1 / 3  # As a share of the delay's range.
 _SHARPENING = 5.0  # The spread falls by exp(-this) over the training.
@@ -39,7 +43,7 @@ def checked(name: str, delay: Any) -> float | Parameter:
     return replace(delay, bounds=(low, float(high)))
 
 
-def whole_steps(name: str, delay: Any, dt: float) -> np.ndarray:
+def whole_steps(name: str, delay: ArrayLike, dt: float) -> np.ndarray:
     steps = np.asarray(delay, float) / dt
     wrong = ~np.isclose(steps, np.round(steps), rtol=1e-6, atol=1e-6)
     if wrong.any():
@@ -64,13 +68,13 @@ def taps(delay: float | Parameter, dt: float) -> range:
     return steps
 
 
-def bounds(delay: Any) -> tuple[float, float]:
+def bounds(delay: Parameter) -> tuple[float, float]:
     """Of a Parameter that ``checked`` returned."""
     low, high = delay.bounds or (0.0, 0.0)
     return low or 0.0, high or 0.0
 
 
-def kernel(steps: jax.Array, taps: range, progress: Any) -> jax.Array:
+def kernel(steps: jax.Array, taps: range, progress: ArrayLike) -> jax.Array:
     """(taps, neurons) weights for delays of ``steps``, when the share ``progress`` of the training is done.
 
     >>> kernel(jnp.array([1.25]), range(4), progress=1.0)[:, 0].tolist()

@@ -1,7 +1,4 @@
-"""A network's structure as JSON, so that a run folder can rebuild it. Its numbers are in the checkpoint.
-
-A setting that is at its default is left out wherever earlier versions did not have it, so their descriptions hold.
-"""
+"""A network's structure as JSON, so that a run folder can rebuild it. Its numbers are in the checkpoint."""
 
 import dataclasses
 from importlib import import_module
@@ -24,7 +21,7 @@ Json = dict[str, Any]
 # Run folders hold these names, whatever the classes come to be called.
 _LAYERS: dict[str, Any] = {"Spiking": Spiking, "Readout": Readout, "Conv": Conv}
 _RELAYS: dict[str, Any] = {"Dropout": Dropout, "SumPool": SumPool}
-_HOMES = ("..cells", "..surrogates", "..nir.cells")
+_HOMES = ("..cells", "..surrogates", "..cells.imported")
 _SCALINGS = ("input_scaling", "output_scaling")
 _BY_HAND = "Build it in Python and call trainer.restore(run)."
 
@@ -36,10 +33,9 @@ def describe(net: Network) -> Json:
         "calibrate": net.calibrate or False,
         "dtype": net.graph.dtype.name,
     }
-    described |= {name: True for name in _SCALINGS if getattr(net, name) is not None}
-    rewritten = {f"{type(part).__name__}.{name}" for part in (net, *net.graph.parts()) for name in part.overrides()}
-    if rewritten:
-        described["rewritten"] = sorted(rewritten)
+    described |= {name: getattr(net, name) is not None for name in _SCALINGS}
+    parts = (net, *net.graph.parts())
+    described["rewritten"] = sorted({f"{type(part).__name__}.{name}" for part in parts for name in part.overrides()})
     if isinstance(net, Stack):
         return described | {
             "layers": [_layer(layer) if layer.projections else layer.settings() for layer in net.layers]
@@ -56,11 +52,11 @@ def rebuild(described: Json, backend: str) -> Network:
     """The network, with freshly drawn numbers and full masks."""
     if "class" in described:
         raise InputError(f"The run trained a {described['class']}, which only its own code can build. {_BY_HAND}")
-    if "rewritten" in described:
+    if described["rewritten"]:
         raise InputError(f"The run's network has its own {', '.join(described['rewritten'])}. {_BY_HAND}")
     options: Json = {name: described[name] for name in ("dt", "seed", "calibrate", "dtype")}
     options["backend"] = backend
-    options |= {name: (1.0, 0.0) for name in _SCALINGS if name in described}
+    options |= {name: (1.0, 0.0) for name in _SCALINGS if described[name]}
     if "layers" in described:
         return Stack(*(_rebuilt_layer(**layer) for layer in described["layers"]), **options)
     populations = {own["name"]: _rebuilt_population(**own) for own in described["populations"]}
@@ -72,14 +68,14 @@ def rebuild(described: Json, backend: str) -> Network:
 
 
 def _population(population: Population) -> Json:
-    described = {
+    return {
         "size": population.size if len(population.shape) == 1 else population.shape,
         "cell": _encoded(population.cell),
         "frozen": sorted(population.frozen),
         "excitatory": None if population.signs is None else float(np.mean(population.signs > 0)),
         "noise": population.noise,
+        "biases": population.bias.size,
     }
-    return described | _unless_default(biases=(population.bias.size, population.shape[0]))
 
 
 def _rebuilt_population(name: str, **options: Any) -> Population:
@@ -88,14 +84,14 @@ def _rebuilt_population(name: str, **options: Any) -> Population:
 
 def _neuron_options(options: Json) -> Json:
     options["cell"] = _decoded(options["cell"])
-    if "biases" in options:
-        options["bias"] = np.zeros(options.pop("biases"))
+    options["bias"] = np.zeros(options.pop("biases"))
     return options
 
 
 def _projection(projection: Projection) -> Json:
     return {
         **{name: getattr(projection, name) for name in ("source", "target", "port", "trained", "bits", "identity")},
+        "groups": projection.groups,
         "mask": projection.mask is not None,
         "delay": _encoded(projection.delay_setting),
         "via": [relay.settings() for relay in projection.via],
@@ -103,7 +99,7 @@ def _projection(projection: Projection) -> Json:
     }
 
 
-def _rebuilt_projection(mask: bool, delay: Any, via: list[Json], **options: Any) -> Projection:
+def _rebuilt_projection(mask: bool, delay: object, via: list[Json], **options: Any) -> Projection:
     return Projection(delay=_decoded(delay), via=[_rebuilt_layer(**relay) for relay in via], **options)
 
 
@@ -120,16 +116,14 @@ def _layer(layer: Layer) -> Json:
     kind = next(name for name, own in _LAYERS.items() if isinstance(layer, own))
     into, *recurrent = layer.projections
     described = {"kind": kind, "inputs": layer.inputs, **_population(layer), "mask": layer.mask is not None}
-    described |= _unless_default(bits=(into.bits, None), delay=(_encoded(into.delay_setting), 0))
+    described |= {"bits": into.bits, "delay": _encoded(into.delay_setting)}
     if into.kernel is not None:
         return described | {"inputs": into.source_shape, **_geometry(into)}
     if not layer.spiking:
         del described["excitatory"]
-        noise = described.pop("noise")
-        return described | _unless_default(noise=(noise, 0))
+        return described
     for own in recurrent:
-        described |= _unless_default(recurrent_bits=(own.bits, into.bits))
-        described |= _unless_default(recurrent_delay=(_encoded(own.delay_setting), 0))
+        described |= {"recurrent_bits": own.bits, "recurrent_delay": _encoded(own.delay_setting)}
     return described | {"recurrent": bool(recurrent), "recurrent_mask": layer.recurrent_mask is not None}
 
 
@@ -140,8 +134,8 @@ def _rebuilt_layer(kind: str, **options: Any) -> Any:
         options["channels"] = options.pop("size")[0]
     options |= {name: _decoded(options[name]) for name in ("delay", "recurrent_delay") if name in options}
     masks = options.pop("mask"), options.pop("recurrent_mask", False)
-    bits = options.get("bits"), options.pop("recurrent_bits", options.get("bits"))
-    noise = options.pop("noise", 0.0)
+    bits = options["bits"], options.pop("recurrent_bits", None)
+    noise = options.pop("noise")
     layer = _LAYERS[kind](**_neuron_options(options))
     layer.noise = noise
     for projection, is_masked, own_bits in zip(layer.projections, masks, bits, strict=False):
@@ -150,12 +144,7 @@ def _rebuilt_layer(kind: str, **options: Any) -> Any:
     return layer
 
 
-def _unless_default(**settings: tuple[Any, Any]) -> Json:
-    """Of settings that are given as (value, default), those that differ."""
-    return {name: value for name, (value, default) in settings.items() if value != default}
-
-
-def _encoded(value: Any) -> Any:
+def _encoded(value: object) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, tuple):
@@ -170,7 +159,7 @@ def _encoded(value: Any) -> Any:
     return {"custom": getattr(value, "__name__", kind.__name__), **settings}
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: object) -> Any:
     if isinstance(value, list):
         return np.asarray(value)
     if not isinstance(value, dict):

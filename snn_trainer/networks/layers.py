@@ -8,18 +8,18 @@ from typing import Any
 import brainpy.math as bm
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..backends import loop
-from ..backends.circuit import INPUT
 from ..cells import Cell, Leaky, Parameter
 from ..cells.builtin import Setting
-from ..errors import InputError, warn, whole_number
-from . import delays, images
+from ..circuit import geometry
+from ..circuit.core import INPUT
+from ..circuit.geometry import Geometry, Padding, Shape, Sides
+from ..errors import InputError, whole_number
+from . import delays
 from . import weights as shaping
-from .graph import Graph
-from .images import Kernel, Shape
-from .mode import Mode, whole_span
-from .part import Range
+from .delays import DelaySetting
+from .part import Bounds
 from .population import Population
 from .projection import Projection
 
@@ -57,7 +57,6 @@ class Layer(Population):
     bits: int | None
     inputs: int
     projections: tuple[Projection, ...] = ()
-    stands_alone = False
 
     def _connect(self, inputs: Shape, **options: Any) -> None:
         """Make the projection from the input or, the second time, the recurrent one."""
@@ -84,7 +83,7 @@ class Layer(Population):
         return self.projections[0].weights
 
     @weights.setter
-    def weights(self, values: Any) -> None:
+    def weights(self, values: ArrayLike) -> None:
         self.projections[0].weights = values
 
     @property
@@ -92,7 +91,7 @@ class Layer(Population):
         return None if self.V is None else self.projections[1].weights
 
     @recurrent_weights.setter
-    def recurrent_weights(self, values: Any) -> None:
+    def recurrent_weights(self, values: ArrayLike) -> None:
         self._recurrence("recurrent_weights").weights = values
 
     @property
@@ -100,7 +99,7 @@ class Layer(Population):
         return self.projections[0].delay
 
     @delay.setter
-    def delay(self, delay: Any) -> None:
+    def delay(self, delay: DelaySetting) -> None:
         self.projections[0].delay = delay
 
     @property
@@ -108,25 +107,15 @@ class Layer(Population):
         return None if self.V is None else self.projections[1].delay
 
     @recurrent_delay.setter
-    def recurrent_delay(self, delay: Any) -> None:
+    def recurrent_delay(self, delay: DelaySetting) -> None:
         self._recurrence("recurrent_delay").delay = delay
 
-    def run(self, xs: Any, lengths: Any = None) -> jax.Array:
-        """(T, B, size) outputs for whole sequences (T, B, inputs), from rest and without noise."""
-        xs = bm.as_jax(xs)
-        span = whole_span(xs, lengths, self.inputs)
-        graph = Graph.of_layer(self, self.projections, self._dtype)
-        if graph.is_rewritten:
-            return graph.run_by_steps(self, xs, span)
-        circuit = graph.circuit(Mode())
-        return loop.run(circuit, xs, circuit.rest(xs.shape[1]), span).outputs
-
-    def update(self, x: Any) -> jax.Array:
+    def update(self, x: ArrayLike) -> jax.Array:
         """One step, from (B, inputs) to (B, size), for use inside any BrainPy network."""
         dt = self.built_dt if self.joined else self._ambient_dt()
-        current = self.projections[0].transmit(x, self.weights)
+        current = self.projections[0].update(x, self.weights)
         if self.V is not None:
-            current += self.projections[1].transmit(self.spike.value, self.recurrent_weights)  # type: ignore[arg-type]
+            current += self.projections[1].update(self.spike.value, self.recurrent_weights)
         return self._advance([current], dt)
 
     def prune(self, share: float) -> None:
@@ -134,21 +123,16 @@ class Layer(Population):
         for projection in self.projections:
             projection.prune(share)
 
-    def reset_state(self, batch_size: Any = 1, **_: Any) -> None:
+    def reset_state(self, batch_size: int | bm.Mode = 1, **_: object) -> None:
         super().reset_state(batch_size)
         for projection in self.projections:
             projection.reset_state(batch_size)
 
-    def constrain(self) -> None:
-        super().constrain()
-        for projection in self.projections:
-            projection.constrain()
-
     def revision(self) -> Any:
         return super().revision(), [projection.revision() for projection in self.projections]
 
-    def ranges(self) -> list[Range]:
-        return [*super().ranges(), *(bounded for projection in self.projections for bounded in projection.ranges())]
+    def bounds(self) -> list[Bounds]:
+        return [*super().bounds(), *(bounds for projection in self.projections for bounds in projection.bounds())]
 
     def adopt_dt(self, dt: float) -> None:
         if self.joined:
@@ -176,7 +160,7 @@ class Layer(Population):
                 raise InputError(problem.format("delays"))
             starts = [[spec.initial for spec in self.cell.parameters(step).values()] for step in (dt, self.built_dt)]
             if not all(map(np.array_equal, *starts)):
-                warn(problem.format("default time constants"))
+                raise InputError(problem.format("default time constants"))
         return dt
 
     def _show_projections(self) -> None:
@@ -237,16 +221,16 @@ class Spiking(Layer):
         *,
         recurrent: bool = False,
         excitatory: float | None = None,
-        mask: Any = None,
-        recurrent_mask: Any = None,
+        mask: ArrayLike | None = None,
+        recurrent_mask: ArrayLike | None = None,
         self_connections: bool = True,
         frozen: Collection[str] | str = (),
         noise: float = 0.0,
-        weights: Any = None,
-        recurrent_weights: Any = None,
-        bias: Any = None,
-        delay: Any = 0.0,
-        recurrent_delay: Any = None,
+        weights: ArrayLike | None = None,
+        recurrent_weights: ArrayLike | None = None,
+        bias: ArrayLike | None = None,
+        delay: DelaySetting = 0.0,
+        recurrent_delay: DelaySetting | None = None,
         bits: int | None = None,
     ) -> None:
         inputs = whole_number("inputs", inputs)
@@ -297,11 +281,11 @@ class Readout(Layer):
         *,
         tau: Setting | None = None,
         cell: Cell | None = None,
-        mask: Any = None,
+        mask: ArrayLike | None = None,
         frozen: Collection[str] | str = (),
-        weights: Any = None,
-        bias: Any = None,
-        delay: Any = 0.0,
+        weights: ArrayLike | None = None,
+        bias: ArrayLike | None = None,
+        delay: DelaySetting = 0.0,
         bits: int | None = None,
     ) -> None:
         if cell is not None and tau is not None:
@@ -340,26 +324,26 @@ class Conv(Layer):
         self,
         inputs: Sequence[int],
         channels: int,
-        kernel: Any,
+        kernel: Sides,
         *,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        stride: Sides = 1,
+        padding: Padding = 0,
+        dilation: Sides = 1,
         cell: Cell | None = None,
         excitatory: float | None = None,
-        mask: Any = None,
+        mask: ArrayLike | None = None,
         frozen: Collection[str] | str = (),
         noise: float = 0.0,
-        weights: Any = None,
-        bias: Any = None,
-        delay: Any = 0.0,
+        weights: ArrayLike | None = None,
+        bias: ArrayLike | None = None,
+        delay: DelaySetting = 0.0,
         bits: int | None = None,
     ) -> None:
-        image = images.checked_image("inputs", inputs)
-        geometry = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
-        shape = (whole_number("channels", channels), *Kernel.of(*geometry.values()).places(image))
+        image = geometry.checked_image("inputs", inputs)
+        window = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
+        shape = Geometry.of(kernel, stride, padding, dilation).result(image, whole_number("channels", channels))
         super().__init__(shape, cell, excitatory=excitatory, noise=noise, frozen=frozen, bias=bias)
-        self._connect(image, weights=weights, mask=mask, delay=delay, bits=bits, **geometry)
+        self._connect(image, weights=weights, mask=mask, delay=delay, bits=bits, **window)
         self._finish()
 
     def __repr__(self) -> str:

@@ -1,19 +1,46 @@
-"""How a network is to be run, and what a run gives back."""
+"""How a network is to be run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 
-from ..backends.circuit import Span
-from ..backends.select import Backend
 from ..backends.simulate import Chunking
-from ..errors import InputError
+from ..batch import Batch
+from ..circuit.terms import static
+from ..windows import Window
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Intervention:
+    """A lesion or a stimulus. Its strength at a step is ``amounts``, times its gate if it ``is_timed``.
+
+    Attributes:
+        target: a population, a projection as "source->target", or a state's path.
+        amounts: (H,). What a stimulus adds; or, for a lesion, 1 for each neuron that is silenced and 0 for the others.
+        window, column: the steps of each trial at which it acts, and the column of ``info`` that scales it.
+    """
+
+    is_lesion: bool = static()
+    target: str = static()
+    amounts: Any = field(default=None)
+    window: Window | None = static(default=None)
+    column: str | None = static(default=None)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it differs from trial to trial. Its gate then reaches the network as one more input channel."""
+        return self.window is not None or self.column is not None
+
+    def gate(self, batch: Batch) -> jax.Array:
+        """(T, B)."""
+        steps = jnp.arange(batch.steps)[:, None]
+        is_open = (steps < batch.lengths) & (
+            self.window is None or self.window.covers(steps, batch.events, batch.lengths)
+        )
+        return jnp.where(is_open, 1.0 if self.column is None else batch.info[self.column], 0.0)
 
 
 @dataclass(frozen=True)
@@ -26,10 +53,11 @@ class Mode:
         noise: turns on noise alone, in evaluation.
         chunking: how long trials are cut up for the backward pass.
         mesh: the devices that share the trials.
-        record, voltages: whether the spiking populations' spikes, and their voltages, are returned.
-        lesions: for a population's name, (H,) factors on what it sends: 1 keeps a neuron and 0 silences it.
+        record: whether the spiking populations' spikes are kept.
+        states: the paths of the states that are kept.
+        interventions: those that are in force.
         progress: the share of the training that is done, from 0 to 1. Learned delays sharpen as it grows.
-        backend: runs the circuit in place of the network's own, as a learning rule with another gradient does.
+        rule: "bptt", or "eprop" for the same values with that rule's gradient.
 
     >>> Mode(training=True).noisy
     True
@@ -41,55 +69,31 @@ class Mode:
     chunking: Chunking = field(default_factory=Chunking)
     mesh: jax.sharding.Mesh | None = None
     record: bool = False
-    voltages: bool = False
-    lesions: dict[str, Any] = field(default_factory=dict)
+    states: tuple[str, ...] = ()
+    interventions: tuple[Intervention, ...] = ()
     progress: Any = 1.0
-    backend: Backend | None = None
+    rule: str = "bptt"
+
+    @property
+    def gates(self) -> int:
+        """How many of the input's last channels are the gates of interventions."""
+        return sum(own.is_timed for own in self.interventions)
 
     @property
     def noisy(self) -> bool:
         return self.training or self.noise
 
 
-class Activity(NamedTuple):
-    """The result of a run, zero past each trial's length. The dicts are by spiking population, in the driver's order.
-
-    >>> import numpy as np
-    >>> Activity(np.zeros((10, 4, 2)), {"motor": np.ones((4, 8))}, {}, {}).counts["motor"].shape
-    (4, 8)
-    """
-
-    outputs: jax.Array  # (T, B, K).
-    counts: dict[str, jax.Array]  # Each (B, H).
-    spikes: dict[str, jax.Array]  # Each (T, B, H), where ``Mode.record`` asks.
-    voltages: dict[str, jax.Array]  # Each (T, B, H), where ``Mode.voltages`` asks.
+def state_signal(path: str) -> str:
+    """The signal that carries a state, as it is after each step."""
+    return f"{path}:state"
 
 
-_ambient: ContextVar[Mode | None] = ContextVar("mode", default=None)
+def spike_signal(name: str) -> str:
+    """The signal that carries the spikes of a population which sends something else."""
+    return f"{name}:spikes"
 
 
-def ambient_mode() -> Mode:
-    """How the Trainer is running its hooks, which may call any layer's or network's ``run(xs, lengths)``."""
-    return _ambient.get() or Mode()
-
-
-@contextmanager
-def ambient(mode: Mode) -> Iterator[None]:
-    token = _ambient.set(mode)
-    try:
-        yield
-    finally:
-        _ambient.reset(token)
-
-
-def whole_span(inputs: Any, lengths: Any, channels: int, keys: jax.Array | None = None) -> Span:
-    """All the steps of (T, B, channels) inputs."""
-    if len(inputs.shape) != 3 or inputs.shape[2] != channels:
-        raise InputError(f"The network takes inputs of shape (T, B, {channels}), not {inputs.shape}.")
-    steps, size, _ = inputs.shape
-    lengths = jnp.full(size, steps) if lengths is None else jnp.asarray(bm.as_jax(lengths))
-    if lengths.shape != (size,):
-        raise InputError(f"Inputs of shape {inputs.shape} need lengths of shape ({size},), not {lengths.shape}.")
-    if keys is None or len(keys) != size:  # A hook may run other trials than the batch's.
-        keys = jnp.arange(size, dtype=jnp.uint32) + (0 if keys is None else keys[0])
-    return Span(0, steps, lengths.astype(jnp.int32), keys)
+def owner(signal: str) -> str:
+    """A population's pooled, delayed or lesioned output, such as "motor:late 2", counts as the population's."""
+    return signal.partition(":")[0]

@@ -1,29 +1,31 @@
 """Named populations, and projections between them in any graph."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from ..backends.circuit import INPUT, Circuit
 from ..backends.select import BACKENDS, Backend, select
 from ..backends.simulate import simulate
-from ..batch import SpikeList
+from ..batch import as_floats
+from ..circuit import geometry
+from ..circuit.core import INPUT, Span
+from ..circuit.geometry import Sides
 from ..errors import InputError, one_of, positive, whole_number
-from . import images, table
-from .graph import Edge, Graph, voltage_of
-from .mode import Activity, Mode, ambient_mode, whole_span
+from ..process import prepare_thread
+from . import table
+from .graph import Edge, Graph
+from .mode import Mode
 from .part import FixedDict, FixedList, Part, naming
 from .population import Population
 from .projection import Projection
-from .scaling import Scaling
+from .scaling import ScaleAndShift, Scaling
 
 USUAL_SHARE = 0.02
 """Of the steps, on which a calibrated population fires."""
@@ -74,14 +76,14 @@ class Network(Part):
     populations: Mapping[str, Population]
     projections: Sequence[Projection]
     calibrate: float
-    _observer: tuple[Mode, Callable[[Activity], None]] | None
+    _is_calibrated = _is_reserved = False
     requested_backend: str
     input_scaling: Scaling | None = None
     output_scaling: Scaling | None = None
 
     def __init__(
         self,
-        inputs: Any,
+        inputs: Sides,
         populations: Mapping[str, Population],
         projections: Sequence[Projection],
         outputs: str | Sequence[str],
@@ -90,15 +92,15 @@ class Network(Part):
         seed: int = 0,
         backend: str = "auto",
         calibrate: bool | float = True,
-        dtype: Any = "float32",
-        input_scaling: Any = None,
-        output_scaling: Any = None,
+        dtype: DTypeLike = "float32",
+        input_scaling: ScaleAndShift | None = None,
+        output_scaling: ScaleAndShift | None = None,
     ) -> None:
         super().__init__()
         _check_parts(populations, projections)
         names: tuple[Any, ...] = tuple(outputs) if isinstance(outputs, list | tuple) else (outputs,)
         edges = tuple(_edge(projection, populations) for projection in projections)
-        shape = images.checked_shape("inputs", inputs)
+        shape = geometry.checked_shape("inputs", inputs)
         graph = Graph(shape, dict(populations), edges, names, (), checked_dtype(dtype), len(populations))
         _check_outputs(graph)
         for edge in edges:
@@ -123,15 +125,12 @@ class Network(Part):
         one_of("backend", name, BACKENDS)
         self._set(requested_backend=name)
 
-    # A subclass may keep values of its own under these two names, so the package itself reads the graph's.
-    _left_to_subclasses = frozenset({"inputs", "outputs"})
-
-    @cached_property
-    def inputs(self) -> images.Shape:
+    @property
+    def inputs(self) -> geometry.Shape:
         """The shape of one step's input: (F,), or (channels, height, width)."""
         return self._graph.inputs
 
-    @cached_property
+    @property
     def outputs(self) -> tuple[str, ...]:
         """The names of the populations that stand side by side in the outputs."""
         return self._graph.outputs
@@ -141,20 +140,11 @@ class Network(Part):
         return self._graph
 
     @property
-    def settled(self) -> bool:
-        """Whether the gains are final: calibrated, trained or loaded."""
-        return self._settled
-
-    @settled.setter
-    def settled(self, settled: bool) -> None:
-        self._settled = bool(settled)
-
-    @property
     def is_rewritten(self) -> bool:
         """Whether a subclass has changed what happens in a step, so that the network must be run through ``update``."""
         return bool(self.overrides() & {"update", "__call__"}) or self._graph.is_rewritten
 
-    def run(self, xs: Any, lengths: Any = None) -> jax.Array:
+    def run(self, xs: ArrayLike, lengths: ArrayLike | None = None) -> jax.Array:
         """(T, B, outputs) for whole sequences (T, B, inputs), from rest. Outputs past ``lengths`` are zero.
 
         >>> import snn_trainer as st
@@ -162,13 +152,27 @@ class Network(Part):
         >>> net.run(np.ones((4, 1, 1)), lengths=[3]).ravel().round().tolist()
         [4.0, 6.0, 7.0, 0.0]
         """
-        mode, report = self._observer or (replace(ambient_mode(), lesions={}, backend=None), None)
-        activity = self._activity(xs, lengths, mode)
-        if report is not None:
-            report(activity)
-        return activity.outputs
+        prepare_thread()
+        if self._is_reserved:
+            raise InputError(
+                "In a hook, net.run would leave out the Trainer's noise, dropout and lesions. Call "
+                "super().forward(batch), or super().forward(batch.with_inputs(x)) for other inputs."
+            )
+        inputs = bm.as_jax(xs)
+        if inputs.shape[2:] == self.inputs:
+            inputs = inputs.reshape(*inputs.shape[:2], -1)
+        self.check_inputs(inputs.shape)
+        steps, trials, _ = inputs.shape
+        ends = jnp.full(trials, steps) if lengths is None else jnp.asarray(bm.as_jax(lengths))
+        if ends.shape != (trials,):
+            raise InputError(f"Inputs of shape {inputs.shape} need lengths of shape ({trials},), not {ends.shape}.")
+        span = Span(0, steps, ends.astype(jnp.int32), jnp.arange(trials, dtype=jnp.uint32))
+        if self.is_rewritten:
+            return self._run_by_steps(inputs, span)
+        circuit = self._graph.circuit(Mode())
+        return simulate(select(self.requested_backend, circuit), circuit, inputs, span).outputs
 
-    def update(self, x: Any) -> jax.Array:
+    def update(self, x: jax.Array) -> jax.Array:
         """One step, from (B, inputs) to (B, outputs), for use inside any BrainPy network."""
         outputs = self._step(x if self.input_scaling is None else self.input_scaling(x))
         return outputs if self.output_scaling is None else self.output_scaling(outputs)
@@ -198,25 +202,31 @@ class Network(Part):
         for projection in self.projections:
             projection.round_delays()
 
-    def circuit(self, mode: Mode | None = None) -> Circuit:
-        """The network as a back end sees it, with its present weights."""
-        if self.is_rewritten or "run" in self.overrides():
-            raise InputError(f"A subclass has rewritten how this {type(self).__name__} runs, so it has no circuit.")
-        return self._graph.circuit(mode or Mode())
+    def redraw(self, seed: int) -> None:
+        """Draw again all that is still as it was drawn, as a network that is built with this seed does."""
+        self.__dict__["seed"] = seed  # Past _set, which would count an edit and cost a compile.
+        for index, (name, population) in enumerate(self._graph.populations.items()):
+            incoming = [edge.projection for edge in self._graph.incoming(name)]
+            population.draw(np.random.default_rng([seed, index]), incoming)
+
+    def check_inputs(self, shape: tuple[int, ...]) -> None:
+        if shape[2:] != (math.prod(self.inputs),):
+            raise InputError(f"The network takes inputs of shape (T, B, {math.prod(self.inputs)}), not {shape}.")
 
     def selected_backend(self) -> Backend:
         requested = "loop" if self.is_rewritten else self.requested_backend
         return select(requested, jax.eval_shape(lambda: self._graph.circuit(Mode())))
 
-    @contextmanager
-    def observed(self, mode: Mode, report: Callable[[Activity], None]) -> Iterator[None]:
-        """Within this, ``run`` runs in ``mode``, and hands all that it yields to ``report``."""
-        outer = self._observer
-        self._observer = mode, report
-        try:
-            yield
-        finally:
-            self._observer = outer
+    def mark_calibrated(self, is_calibrated: bool = True) -> None:
+        """Say that the gains are final, because they were calibrated, trained or loaded."""
+        self._is_calibrated = is_calibrated
+
+    def needs_calibration(self) -> bool:
+        return bool(self.calibrate) and not self._is_calibrated
+
+    def reserve(self, is_reserved: bool) -> None:
+        """While a Trainer's hooks run, the network is that Trainer's to run."""
+        self._is_reserved = is_reserved
 
     def adopt_dt(self, dt: float) -> None:
         if not math.isclose(dt, self._dt, rel_tol=1e-6):
@@ -228,28 +238,16 @@ class Network(Part):
     def __repr__(self) -> str:
         return table.of(type(self).__name__, self._graph, self._dt)
 
-    def _activity(self, xs: Any, lengths: Any, mode: Mode) -> Activity:
-        xs = xs if isinstance(xs, SpikeList) else bm.as_jax(xs)
-        if len(self._graph.inputs) == 3 and xs.shape[2:] == self._graph.inputs:
-            xs = xs.reshape(*xs.shape[:2], -1)
-        span = whole_span(xs, lengths, math.prod(self._graph.inputs), mode.keys)
-        if self.is_rewritten:
-            return Activity(self._graph.run_by_steps(self, xs, span), {}, {}, {})
-        circuit = self._graph.circuit(mode)
-        backend = mode.backend or select(self.requested_backend, circuit)
-        trace = simulate(backend, circuit, xs, span, chunking=mode.chunking, mesh=mode.mesh)
-        names = circuit.counted
-        return Activity(
-            trace.outputs,
-            {name: trace.counts[name] for name in names},
-            {name: trace.signals[name] for name in names if name in trace.signals},
-            {name: trace.signals[voltage_of(name)] for name in names if mode.voltages},
-        )
+    def _run_by_steps(self, inputs: jax.Array, span: Span) -> jax.Array:
+        state = {variable: variable.value for variable in self.vars().values() if variable.batch_axis is not None}
+        self.reset(len(span.lengths))
+        outputs = bm.for_loop(self.step_run, (span.moment().times, jnp.where(span.alive(), as_floats(inputs), 0)))
+        for variable, value in state.items():
+            variable.value = value
+        return jnp.where(span.alive(), bm.as_jax(outputs), 0)
 
-    def _step(self, x: Any) -> jax.Array:
-        sent: dict[str, Any] = {
-            name: getattr(own.last_output, "value", None) for name, own in self.populations.items()
-        } | {INPUT: x}
+    def _step(self, x: jax.Array) -> jax.Array:
+        sent = {name: population.last_output.value for name, population in self.populations.items()} | {INPUT: x}
         for name, population in self.populations.items():
             currents = dict.fromkeys(population.cell.ports, jnp.zeros((len(x), population.size), self._dtype))
             for edge in self._graph.incoming(name):
@@ -267,36 +265,39 @@ class Network(Part):
         seed: int,
         backend: str,
         calibrate: bool | float,
-        input_scaling: Any,
-        output_scaling: Any,
+        input_scaling: ScaleAndShift | None,
+        output_scaling: ScaleAndShift | None,
     ) -> None:
         """Give the parts the network's step, type and signs, and draw all that the user has not set."""
         self._graph = graph
         self._dt = positive("dt", dt)
         self._dtype = graph.dtype
-        self._settled = False
-        self._observer = None
+        for part in (self, *graph.parts()):
+            if getattr(type(part), "run", Network.run) is not Network.run:
+                raise InputError(f"{type(part).__name__} has a run of its own, which no Trainer calls. Rewrite update.")
         self.seed = whole_number("seed", seed, least=0)
         self.backend = backend
         self.output_via = graph.output_via
         self._edit("calibrate", calibrate)
         self._edit("input_scaling", input_scaling)
         self._edit("output_scaling", output_scaling)
-        fed_back = {edge.source for edge in graph.edges if graph.lag(edge)}
         for edge in graph.edges:
             with naming(f"From {edge.source} to {edge.target}"):
                 edge.projection.prepare(self._dt, graph.dtype, _signs(graph, edge))
                 edge.projection.check_delay()
         for index, (name, population) in enumerate(graph.populations.items()):
             with naming(name):
-                population.prepare(self._dt, graph.dtype, name in fed_back)
+                population.prepare(self._dt, graph.dtype)
                 incoming = [edge.projection for edge in graph.incoming(name)]
                 population.draw(np.random.default_rng([self.seed, index]), incoming)
-                jax.eval_shape(lambda population=population: _try_step(population))
+                jax.eval_shape(population.try_step)  # A faulty cell is refused now, not inside a compiled step.
         for edge in graph.edges:
             edge.projection.place(edge.source, edge.target, edge.port, graph.lag(edge), edge.via)
-        for population in graph.populations.values():
-            population.place()
+        for source, via in [*((edge.source, edge.via) for edge in graph.edges), (graph.outputs[0], graph.output_via)]:
+            for place, relay in enumerate(via):
+                relay.place(graph.stream(source, via[:place]))
+        for name, population in graph.populations.items():
+            population.place(graph.stream(name) + 1)
         self._seal()
 
     def _edit(self, name: str, value: Any) -> bool:
@@ -310,7 +311,7 @@ class Network(Part):
             return False
         return True
 
-    def _set_scaling(self, name: str, width: int, values: Any) -> None:
+    def _set_scaling(self, name: str, width: int, values: ScaleAndShift | None) -> None:
         if values is not None and getattr(self, name) is not None:
             getattr(self, name).assign(values)
             return
@@ -322,12 +323,12 @@ class Network(Part):
         share = (USUAL_SHARE if value else 0.0) if isinstance(value, bool) else positive("calibrate", value)
         if share >= 1:
             raise InputError(f"calibrate is a share of steps, below 1, not {value}.")
-        if share and self._settled:
+        if share and self._is_calibrated:
             raise InputError("calibrate acts only on a new network. To scale this one again: trainer.calibrate().")
         self._set(calibrate=share)
 
 
-def checked_dtype(dtype: Any) -> np.dtype:
+def checked_dtype(dtype: DTypeLike) -> np.dtype:
     dtype = np.dtype(dtype)
     one_of("dtype", dtype.name, ("float32", "float64"))
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
@@ -335,7 +336,7 @@ def checked_dtype(dtype: Any) -> np.dtype:
     return dtype
 
 
-def _check_parts(populations: Any, projections: Any) -> None:
+def _check_parts(populations: Mapping[str, Population], projections: Sequence[Projection]) -> None:
     if not isinstance(populations, Mapping) or not populations:
         raise InputError(f"populations must be a dict, such as {{'motor': st.Population(64)}}, not {populations!r}.")
     if not isinstance(projections, list | tuple):
@@ -386,7 +387,10 @@ def _signs(graph: Graph, edge: Edge) -> np.ndarray | None:
         if (by_channel != by_channel[:, :1]).any():
             raise InputError("Under Dale's law, each channel that is pooled must be of one sign.")
         signs = by_channel[:, 0]
-    effect = graph.populations[edge.target].cell.conductances.get(edge.port)
+    target = graph.populations[edge.target]
+    effect = target.cell.conductances.get(edge.port)
+    if edge.projection.identity and effect is None and signs is not None and bool(np.all(signs == target.signs)):
+        return None  # The target relays each neuron, and its own weights carry the sign.
     if effect is None:
         return signs
     opening = np.ones(1, int) if signs is None else (signs == effect).astype(int)
@@ -394,10 +398,3 @@ def _signs(graph: Graph, edge: Edge) -> np.ndarray | None:
         kind = "excitatory" if effect > 0 else "inhibitory"
         raise InputError(f"The port {edge.port!r} takes {kind} neurons, and {edge.source!r} has none.")
     return opening
-
-
-def _try_step(population: Population) -> None:
-    """A faulty cell is refused now, and not from inside a compiled step."""
-    block = population.block(("",), [()] * len(population.cell.ports))
-    like = jnp.zeros((2, block.width), population.bias.dtype)
-    block.step((like,) * len(block.rest), (like,) * len(block.ports), like)

@@ -11,7 +11,7 @@ import brainstate
 _TRACKED = (bm.NodeList, bm.NodeDict, bm.VarList, bm.VarDict)
 
 
-def parts(root: Any, *, plain_containers: bool = False) -> dict[str, Any]:
+def parts(root: object, *, plain_containers: bool = False) -> dict[str, Any]:
     """Every node and variable under ``root``, once, by its shortest path. The root's is ""."""
     found, seen, queue = {}, {id(root)}, deque([("", root)])
     while queue:
@@ -25,7 +25,7 @@ def parts(root: Any, *, plain_containers: bool = False) -> dict[str, Any]:
     return found
 
 
-def variables(root: Any) -> dict[str, Any]:
+def variables(root: object) -> dict[str, Any]:
     return {
         path: part
         for path, part in parts(root).items()
@@ -33,7 +33,7 @@ def variables(root: Any) -> dict[str, Any]:
     }
 
 
-def _children(item: Any, plain_containers: bool) -> Iterator[tuple[str, Any]]:
+def _children(item: object, plain_containers: bool) -> Iterator[tuple[str, Any]]:
     if isinstance(item, brainstate.State):
         return
     if isinstance(item, bm.BrainPyObject):
@@ -46,11 +46,11 @@ def _children(item: Any, plain_containers: bool) -> Iterator[tuple[str, Any]]:
                 yield str(key if _is_stable(key, value) else index), value
 
 
-def _is_part(value: Any, plain_containers: bool) -> bool:
+def _is_part(value: object, plain_containers: bool) -> bool:
     containers = (dict, list, tuple) if plain_containers else _TRACKED
     return isinstance(value, (bm.BrainPyObject, brainstate.State, *containers))
 
 
-def _is_stable(key: Any, value: Any) -> bool:
+def _is_stable(key: object, value: object) -> bool:
     """BrainPy keys many things by a name such as "Dense7", by a repr, or by an id."""
     return isinstance(key, str) and key.isidentifier() and not re.search(rf"[A-Z][A-Za-z]+\d|{id(value)}", key)

@@ -1,7 +1,8 @@
 """Neurons that share a cell."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import brainpy as bp
@@ -9,13 +10,16 @@ import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..backends.circuit import Block, Port
 from ..cells import AdLIF, Cell, Parameter
+from ..circuit import geometry
+from ..circuit.core import Block, Port
 from ..errors import InputError, one_of, positive
-from . import images, weights
-from .blocks import CellStep
-from .part import Part, Range, batch_size_of
+from . import weights
+from .blocks import CellStep, is_built_in
+from .mode import spike_signal, state_signal
+from .part import Bounds, Part, batch_size_of
 from .projection import Projection
 
 
@@ -48,20 +52,20 @@ class Population(Part):
 
     def __init__(
         self,
-        size: Any,
+        size: geometry.Sides,
         cell: Cell | None = None,
         *,
         excitatory: float | None = None,
         noise: float = 0.0,
         frozen: Collection[str] | str = (),
-        bias: Any = None,
+        bias: ArrayLike | None = None,
     ) -> None:
         super().__init__()
         cell = AdLIF() if cell is None else cell
         if not isinstance(cell, Cell) or not getattr(cell, "state", None):
             raise InputError(f"cell must be an instance of st.Cell with a state, such as st.LIF(), not {cell!r}.")
         self.cell = cell
-        self.shape = images.checked_shape("size", size)
+        self.shape = geometry.checked_shape("size", size)
         self.size = math.prod(self.shape)
         self.noise = positive("noise", noise, or_zero=True)
         self.frozen = (frozen,) if isinstance(frozen, str) else tuple(frozen)
@@ -85,8 +89,9 @@ class Population(Part):
             }
         )
         self.state = bm.VarDict({name: self._batched(rest) for name, rest in cell.state.items()})
-        if self.spiking:
-            self.spike = self._batched(0.0)
+        setattr(self, "spike" if self.spiking else "output", self._batched(0.0))
+        self._fired = self._batched(0.0)
+        self._stimuli: list[jax.Array] = []
         if bias is not None:
             self._edit("bias", bias)
         self.draw(np.random.default_rng(0), ())
@@ -102,11 +107,31 @@ class Population(Part):
         return self.cell.spiking
 
     @property
-    def last_output(self) -> bm.Variable | None:
-        """What ``update`` last returned, where that is kept."""
-        return vars(self).get("spike" if self.spiking else "output")
+    def last_output(self) -> bm.Variable:
+        """What ``update`` last returned."""
+        return self.spike if self.spiking else self.output
 
-    def per_neuron(self, values: Any) -> jax.Array:
+    @property
+    def voltage_name(self) -> str:
+        return "v" if "v" in self.cell.state else next(iter(self.cell.state))
+
+    def own_spikes(self) -> bm.Variable | None:
+        """Those of the last ``update``, if it sends something else."""
+        may_differ = "spike" in self.cell.state or not is_built_in(self.cell)
+        return self._fired if may_differ and len(jax.eval_shape(self.try_step)[1]) > 1 else None
+
+    @contextmanager
+    def stimulated(self, current: jax.Array) -> Iterator[None]:
+        """Add a (B, size) current to the first port in the ``update`` that is made within this."""
+        self._stimuli.append(current)
+        try:
+            yield
+            if self._stimuli:
+                raise InputError(f"{self!r} does not step through its cell, so no current reaches it. Name a state.")
+        finally:
+            self._stimuli.clear()
+
+    def per_neuron(self, values: ArrayLike) -> jax.Array:
         """(size,) from one value, one a channel, or one a neuron."""
         values = jnp.asarray(values, self._dtype)
         if values.shape == (self.shape[0],) != (self.size,):
@@ -117,56 +142,51 @@ class Population(Part):
         """One step, from a (B, size) current for each of the cell's ports to (B, size) outputs."""
         return self._advance(currents, self.built_dt)
 
-    def reset_state(self, batch_size: Any = 1, **_: Any) -> None:
+    def reset_state(self, batch_size: geometry.Sides = 1, **_: Any) -> None:
         shape = (batch_size_of(batch_size), self.size)
         for name, rest in self.cell.state.items():
             self.state[name].value = jnp.full(shape, rest, self._dtype)
-        if self.last_output is not None:
-            self.last_output.value = jnp.zeros(shape, self._dtype)
+        self.last_output.value = self._fired.value = jnp.zeros(shape, self._dtype)
 
-    def constrain(self) -> None:
-        for variable, bounds in self._bounded():
-            variable.value = jnp.clip(variable.value, *bounds)
-
-    def ranges(self) -> list[Range]:
+    def bounds(self) -> list[Bounds]:
         return [
-            (variable, (low, high))
-            for variable, (low, high) in self._bounded()
-            if low is not None and high is not None and 0 < high - low < math.inf
+            Bounds(self.parameters[name], _number(spec.bounds[0]), _number(spec.bounds[1]))
+            for name, spec in self._specs().items()
+            if spec.bounds and isinstance(self.parameters[name], bm.TrainVar)
         ]
 
-    def constants(self, dt: float | None = None) -> dict[str, jax.Array]:
-        """What the cell's ``step`` takes, each (size,), in the order of their names."""
+    def block(self, name: str, terms: Sequence[tuple], dt: float | None = None, kept: tuple[str, ...] = ()) -> Block:
+        """The neurons in a circuit, given each port's terms. They also send the states that are ``kept``."""
         parameters = {name: self.per_neuron(variable.value) for name, variable in self.parameters.items()}
-        constants = self.cell.prepare(parameters, dt or self.built_dt)
-        return {name: self.per_neuron(constants[name]) for name in sorted(constants)}
-
-    def block(self, outputs: tuple[str, ...], terms: Sequence[tuple]) -> Block:
-        """The neurons in a circuit, given each port's terms. A second of ``outputs`` names their voltage."""
-        constants = self.constants()
+        constants = dict(sorted(self.cell.prepare(parameters, dt or self.built_dt).items()))
         first, *others = terms
+        step = CellStep.of(self.cell, tuple(constants), kept, self.spiking)
         return Block(
-            CellStep.of(self.cell, tuple(constants), voltage=len(outputs) > 1),
+            step,
             self.size,
-            outputs,
+            (name, *[spike_signal(name)] * step.adds_spikes, *(state_signal(f"{name}.{state}") for state in kept)),
             (Port(first, self.per_neuron(self.bias.value)), *map(Port, others)),
-            tuple(constants.values()),
+            tuple(map(self.per_neuron, constants.values())),
             tuple(map(float, self.cell.state.values())),
             f"{type(self.cell).__name__}.step",
         )
 
+    def try_step(self) -> tuple:
+        """One step of its block, from zeros."""
+        block = self.block("", [()] * len(self.cell.ports))
+        like = jnp.zeros((2, block.width), self.bias.dtype)
+        return block.step((like,) * len(block.rest), (like,) * len(block.ports), like)
+
     # How a network builds it.
 
-    def prepare(self, dt: float, dtype: np.dtype, fed_back: bool = False) -> None:
-        """Take the network's step and type. ``fed_back`` says that its output is read a step late."""
+    def prepare(self, dt: float, dtype: np.dtype) -> None:
+        """Take the network's step and type."""
         self._set(built_dt=dt)
         self._widen(dtype)
-        if fed_back and self.last_output is None:
-            self._set(output=self._batched(0.0))
 
-    def place(self) -> None:
-        """Be part of a network, for good."""
-        self._set(joined=True)
+    def place(self, stream: int) -> None:
+        """Be part of a network, for good, and draw noise from this stream."""
+        self._set(joined=True, _stream=stream)
 
     def draw(self, rng: np.random.Generator, incoming: Sequence[Projection]) -> None:
         """Draw all that the user has not set. A seed's values depend on this order."""
@@ -184,23 +204,24 @@ class Population(Part):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.shape if len(self.shape) > 1 else self.size}, {type(self.cell).__name__})"
 
-    def _advance(self, currents: Sequence[Any], dt: float) -> jax.Array:
-        current, *others = [*currents, *[0.0] * (len(self.cell.ports) - len(currents))]  # type: ignore[misc]
-        state: Mapping[str, Any] = {name: variable.value for name, variable in self.state.items()}
-        shape = jnp.broadcast_shapes(*map(jnp.shape, (*currents, *state.values())))
-
-        def full(values: Any) -> jax.Array:
-            return jnp.broadcast_to(jnp.asarray(values, self._dtype), shape)
-
-        current = current + self.per_neuron(self.bias.value)
+    def _advance(self, currents: Sequence[jax.Array], dt: float) -> jax.Array:
+        """The step that its block takes in a circuit, on BrainPy's variables."""
+        state = tuple(variable.value for variable in self.state.values())
+        like = jnp.zeros(jnp.broadcast_shapes(*map(jnp.shape, (*currents, *state))), self._dtype)
+        block = self.block("", [()] * len(self.cell.ports), dt)
+        current, *others = map(bm.as_jax, [*currents, *[0.0] * (len(block.ports) - len(currents))])
+        current += block.ports[0].bias
         if self.noise and (bp.share.load("fit", False) or bp.share.load("noise", False)):
-            current += self.noise * bm.as_jax(bm.random.normal(size=shape)).astype(self._dtype)
-        state, output = self.cell.step(self.constants(dt), state, *map(full, (current, *others)))
-        for name, variable in self.state.items():
-            variable.value = full(state[name])
-        if self.last_output is not None:
-            self.last_output.value = full(output)
-        return full(output)
+            current += self.noise * self._sample(jax.random.normal, like.shape)
+        while self._stimuli:
+            current += self._stimuli.pop()
+        state, outputs = block.step(state, (current, *others), like)
+        self.last_output.value = outputs[0]
+        if len(outputs) > 1:
+            self._fired.value = outputs[1]
+        for variable, values in zip(self.state.values(), state, strict=True):
+            variable.value = values
+        return self.last_output.value
 
     def _edit(self, name: str, value: Any) -> bool:
         if name == "noise":
@@ -241,13 +262,6 @@ class Population(Part):
     def _specs(self) -> Mapping[str, Parameter]:
         return self.cell.parameters(self.built_dt)
 
-    def _bounded(self) -> list[tuple[bm.Variable, tuple[Any, ...]]]:
-        return [
-            (self.parameters[name], tuple(None if bound is None else float(bound) for bound in spec.bounds))
-            for name, spec in self._specs().items()
-            if spec.bounds and isinstance(self.parameters[name], bm.TrainVar)
-        ]
-
     def _values_like(self, given: Any, trained: bool) -> bm.Variable:
         """A variable with one value a channel, unless ``given`` has one a neuron."""
         by_neuron = not isinstance(given, tuple) and np.shape(given) == (self.size,)
@@ -255,3 +269,7 @@ class Population(Part):
 
     def _batched(self, value: float) -> bm.Variable:
         return bm.Variable(self._array(np.full((1, self.size), value)), batch_axis=0)
+
+
+def _number(bound: float | None) -> float | None:
+    return None if bound is None else float(bound)

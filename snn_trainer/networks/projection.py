@@ -4,19 +4,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import brainpy as bp
 import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..backends.terms import Convolution, Dense, Filter, Route
 from ..batch import as_floats
 from ..cells import Parameter
-from ..errors import InputError
+from ..circuit.geometry import Geometry, Padding, Shape, Sides, within_groups
+from ..circuit.terms import Convolution, Dense, Filter, Route
+from ..errors import InputError, whole_number
 from . import delays
 from . import weights as shaping
-from .images import Kernel, Shape
-from .part import Part, Range, batch_size_of
+from .delays import DelaySetting
+from .part import Bounds, Part, batch_size_of
 from .relays import Relay
 
 
@@ -37,6 +40,7 @@ class Projection(Part):
         via: ``SumPool`` and ``Dropout`` layers that the signal passes through first.
         kernel, stride, padding, dilation: make it a convolution between images. Each is one number or (height, width),
             and ``padding`` may be "same".
+        groups: splits a convolution's channels into groups that do not meet. The weights between them stay masked.
 
     Attributes:
         weights: those in effect: ``gain * W``, masked and rounded. Assigning sets ``W``, and ``gain`` to 1.
@@ -60,24 +64,25 @@ class Projection(Part):
         source: str,
         target: str,
         *,
-        weights: Any = None,
-        mask: Any = None,
-        delay: Any = 0.0,
+        weights: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        delay: DelaySetting = 0.0,
         bits: int | None = None,
         port: str | None = None,
         trained: bool = True,
         identity: bool = False,
         via: Sequence[Relay] | Relay = (),
-        kernel: Any = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel: Sides | None = None,
+        stride: Sides = 1,
+        padding: Padding = 0,
+        dilation: Sides = 1,
+        groups: int = 1,
     ) -> None:
         super().__init__()
         if not (isinstance(source, str) and isinstance(target, str)):
             raise InputError(f"A Projection joins two names, such as 'input' and 'motor', not {source!r}, {target!r}.")
-        if kernel is None and (stride, padding, dilation) != (1, 0, 1):
-            raise InputError("stride, padding and dilation belong to a convolution. Give its size too: kernel=3.")
+        if kernel is None and (stride, padding, dilation, groups) != (1, 0, 1, 1):
+            raise InputError("stride, padding, dilation and groups belong to a convolution. Give its size: kernel=3.")
         if identity and any(option is not None for option in (weights, mask, bits, kernel)):
             raise InputError("With identity=True there are no weights, so weights, mask, bits and kernel have no use.")
         self.source = source
@@ -88,7 +93,8 @@ class Projection(Part):
         self.via = tuple(via) if isinstance(via, Sequence) else (via,)
         if not all(isinstance(relay, Relay) for relay in self.via):
             raise InputError(f"via takes st.SumPool and st.Dropout layers, not {via!r}.")
-        self.kernel = None if kernel is None else Kernel.of(kernel, stride, padding, dilation)
+        self.kernel = None if kernel is None else Geometry.of(kernel, stride, padding, dilation)
+        self.groups = whole_number("groups", groups)
         self.bits = shaping.checked_bits(bits)
         self.delay_setting: Any = delays.checked("delay", delay)
         self.lag = 0
@@ -99,7 +105,7 @@ class Projection(Part):
         self.line: bm.Variable | None = None
         self.joined = False
         self._given = weights, mask
-        self._on_edit: Callable[[], None] = lambda: None
+        self._on_edit: Callable[[], None] = _nothing
         self._seal("W", "source_shape")
 
     @property
@@ -111,7 +117,7 @@ class Projection(Part):
         return shaping.quantised(masked if self.gain is None else self.gain.value * masked, self.bits)
 
     @weights.setter
-    def weights(self, values: Any) -> None:
+    def weights(self, values: ArrayLike) -> None:
         self._edit("W", values)
         if self.gain is not None:
             self.gain.value = self._array(1.0)
@@ -121,7 +127,7 @@ class Projection(Part):
         return self.delay_setting if self.delays is None else self.delays.value
 
     @delay.setter
-    def delay(self, delay: Any) -> None:
+    def delay(self, delay: DelaySetting) -> None:
         self._check_attached()
         name = f"{self._prefix}delay"
         if self.delays is not None and not isinstance(delay, Parameter):
@@ -145,11 +151,20 @@ class Projection(Part):
         """Whether the weights are still those that were drawn, at a gain of 1."""
         return not self.identity and self._is_as_drawn(self.W) and (self.gain is None or float(self.gain.value) == 1)
 
+    @property
+    def learns_delays(self) -> bool:
+        return isinstance(self.delays, bm.TrainVar)
+
+    def mark_fresh(self) -> None:
+        self._drawn[id(self.W)] = np.array(self.W.value)
+
     def prune(self, share: float) -> None:
         """Mask the smallest weights until this share of all is masked. They stay at zero through further training."""
         self._check_weighted()
         allowed = np.ones(self.W.shape, bool) if self.mask is None else np.asarray(self.mask.value)
-        self._edit("mask", shaping.largest(np.asarray(self.W.value), allowed, share))
+        kept = within_groups(self.W.shape, self.groups)
+        kept[kept] = shaping.largest(np.asarray(self.W.value)[kept], allowed[kept], share)
+        self._edit("mask", kept)
 
     def round_delays(self) -> None:
         """Set each learned delay to the nearest whole step within its bounds."""
@@ -158,36 +173,34 @@ class Projection(Part):
             steps = np.round(np.asarray(self.delays.value) / self._dt)
             self._give(self.delays, self._dt * np.clip(steps, np.ceil(low - 1e-6), np.floor(high + 1e-6)))
 
-    def update(self, x: Any) -> jax.Array:
-        """One step, from (B, from) values that have passed ``via`` to (B, to) currents."""
-        return self.transmit(x, self.weights)
-
-    def transmit(self, x: Any, weights: jax.Array) -> jax.Array:
-        """The same through other weights."""
+    def update(self, x: ArrayLike, weights: jax.Array | None = None) -> jax.Array:
+        """One step, from (B, from) values that have passed ``via`` to (B, to) currents. A layer gives its weights."""
         x = as_floats(bm.as_jax(x)).astype(self._dtype)
         if x.shape[1:] == self.source_shape:
             x = x.reshape(len(x), -1)
         if self.line is not None:
             line = self.line.value
             self.line.value = jnp.concatenate([x[None], line[:-1]])
-            spread = self.spread("", 1.0)
+            spread = self.spread("", getattr(bp.share.load("progress", False), "value", 1.0))
             sent = [x, *line]
             x = sent[self.fixed_steps()] if spread is None else spread(sent.__getitem__, None, x.shape[1])
-        return self.product("", weights, 0)(lambda ago: x, None, self._width)
+        term = self.product("", self.weights if weights is None else weights, 0)
+        if term.rest(1) is not None:
+            raise InputError(f"A {type(term).__name__} has a state, which a network that rewrites update cannot keep.")
+        return term(lambda ago: x, None, self._width)
 
-    def reset_state(self, batch_size: Any = 1, **_: Any) -> None:
+    def reset_state(self, batch_size: int | bm.Mode = 1, **_: object) -> None:
         if self.line is not None:
             depth, _, width = self.line.shape
             self.line.value = jnp.zeros((depth, batch_size_of(batch_size), width), self._dtype)
 
-    def constrain(self) -> None:
-        if self.trained:
-            self.W.value = shaping.signed(self._masked(self.W.value), self.signs)
-        for variable, bounds in self.ranges():
-            variable.value = jnp.clip(variable.value, *bounds)
-
-    def ranges(self) -> list[Range]:
-        return [(self.delays, delays.bounds(self.delay_setting))] if isinstance(self.delays, bm.TrainVar) else []
+    def bounds(self) -> list[Bounds]:
+        found = [Bounds(self.delays, *delays.bounds(self.delay_setting))] if self.learns_delays else []
+        if self.trained and self.signs is not None:
+            found.append(Bounds(self.W, *shaping.between_signs(self.signs), is_sign=True))
+        if self.trained and self.mask is not None:
+            found.append(Bounds(self.W, *shaping.within_mask(self.mask.value)))
+        return found
 
     # What a circuit is made of.
 
@@ -197,13 +210,13 @@ class Projection(Part):
             return 0
         return int(delays.whole_steps(f"{self._prefix}delay", self.delay_setting, self._dt))
 
-    def spread(self, source: str, progress: Any) -> Any:
+    def spread(self, source: str, progress: ArrayLike) -> Any:
         """The Filter that gives each source neuron its own delay, if it has one."""
         if self.delays is None:
             return None
         taps = delays.taps(self.delay_setting, self._dt)
         steps = self.delays.value / self._dt
-        return Filter(source, delays.kernel(steps, taps, progress if self.ranges() else 1.0), taps.start)
+        return Filter(source, delays.kernel(steps, taps, progress if self.learns_delays else 1.0), taps.start)
 
     def product(self, source: str, weights: jax.Array, delay: int) -> Any:
         if self.identity:
@@ -211,7 +224,7 @@ class Projection(Part):
         if self.kernel is None:
             return Dense(source, weights, delay)
         image: Any = self.source_shape
-        return Convolution(source, weights, image, *self.kernel[1:], delay)
+        return Convolution(source, weights, image, *self.kernel[1:], delay, self.groups)
 
     # How a network or a layer builds it.
 
@@ -238,7 +251,9 @@ class Projection(Part):
         self._dt = dt
         self._widen(dtype)
         if self.identity and signs is not None and (signs <= 0).any():
-            raise InputError("With identity=True every source neuron excites, which breaks Dale's law here.")
+            raise InputError(
+                "With identity=True every source neuron excites. Under Dale's law, give the target the source's signs."
+            )
         if signs is not None:
             signs = self._signs_of_weights(signs)
             signs.flags.writeable = False
@@ -304,11 +319,12 @@ class Projection(Part):
         if weights is not None:
             self._edit("W", weights)
 
-    def _set_mask(self, mask: Any) -> None:
-        if mask is None:
+    def _set_mask(self, mask: ArrayLike) -> None:
+        if mask is None and self.groups == 1:
             self._set(mask=None)
             return
-        mask = jax.device_put(shaping.checked_mask(f"{self._prefix}mask", mask, self.W.shape))
+        given = True if mask is None else shaping.checked_mask(f"{self._prefix}mask", mask, self.W.shape)
+        mask = jax.device_put(given & within_groups(self.W.shape, self.groups))
         if self.mask is None:
             self._set(mask=bm.Variable(mask))
         else:
@@ -316,6 +332,13 @@ class Projection(Part):
         masked = self._masked_by_hand(np.asarray(self.W.value))
         self._redraw(self.W, masked)
         self.W.value = self._array(masked)
+
+    def _is_as_drawn(self, variable: bm.Variable) -> bool:
+        """Weights that a mask holds at zero do not count."""
+        if variable is not self.W or id(variable) not in self._drawn:
+            return super()._is_as_drawn(variable)
+        present, drawn = np.asarray(variable.value), self._drawn[id(variable)]
+        return np.array_equal(self._masked_by_hand(present), self._masked_by_hand(drawn))
 
     def _masked(self, weights: jax.Array) -> jax.Array:
         return weights if self.mask is None else jnp.where(self.mask.value, weights, 0)
@@ -343,7 +366,7 @@ class Projection(Part):
             raise InputError(
                 f"A convolution takes images (channels, height, width), but its source is {source[0]} wide."
             )
-        image = (target[0], *self.kernel.places(source))
+        image = self.kernel.result(source, target[0])
         if target != image:
             raise InputError(f"This convolution turns {source} into {image}, so that must be the target, not {target}.")
         return target[0], source[0], *self.kernel.size
@@ -365,3 +388,7 @@ class Projection(Part):
         self._check_attached()
         if self.identity:
             raise InputError(f"{self!r} has identity=True, and so no weights.")
+
+
+def _nothing() -> None:
+    pass

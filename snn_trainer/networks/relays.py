@@ -9,26 +9,27 @@ import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..backends import draws
-from ..backends.circuit import Block, Port
-from ..backends.terms import Route, Uniform
 from ..batch import as_floats
+from ..circuit import draws, geometry
+from ..circuit.core import Block, Port
+from ..circuit.geometry import Geometry, Shape, Sides
+from ..circuit.terms import Route, Uniform
 from ..errors import InputError, positive
-from . import blocks, images
-from .images import Kernel, Shape
-from .mode import Mode, ambient_mode, whole_span
+from . import blocks
+from .mode import Mode
 from .part import Part
-
-_HAND_STREAM = 2**31 - 2  # Of a Dropout that a hook runs by itself.
 
 
 class Relay(Part):
     """Stands between two layers of a Stack, or in a projection's ``via``."""
 
     projections = ()
-    stands_alone = False
-    """Whether two in a row would be a mistake."""
+
+    def place(self, stream: int) -> None:
+        """Draw from this stream. A relay that stands in several places has no stream of its own."""
+        self._stream = stream if "_stream" not in vars(self) else None
 
     def accept(self, shape: Shape) -> Shape:
         """The shape that is sent on, given the one that comes."""
@@ -58,7 +59,6 @@ class Dropout(Relay):
     Stack(Spiking(4, 8, AdLIF), Dropout(0.2), Readout(8, 2), dt=1)
     """
 
-    stands_alone = True
     rate: float
 
     def __init__(self, rate: float) -> None:
@@ -66,22 +66,12 @@ class Dropout(Relay):
         self._edit("rate", rate)
         self._seal()
 
-    def run(self, xs: Any, lengths: Any = None) -> jax.Array:
-        """Whole sequences (T, B, F). Values are dropped only inside a Trainer's update."""
-        xs = as_floats(xs)
-        mode = ambient_mode()
-        if not mode.training:
-            return xs
-        moment = whole_span(xs, lengths, xs.shape[-1], mode.keys).moment()
-        constants: Any = self._constants()
-        return blocks.dropped(constants, (), (xs, draws.uniform(_HAND_STREAM, moment, xs.shape[-1])))[1][0]
-
-    def update(self, x: Any) -> jax.Array:
+    def update(self, x: ArrayLike) -> jax.Array:
         """One step, for use inside any BrainPy network."""
         x = as_floats(bm.as_jax(x))
         if not bp.share.load("fit", False):
             return x
-        return jnp.where(bm.as_jax(bm.random.rand(*x.shape)) >= self.rate, x / (1 - self.rate), 0)
+        return blocks.dropped(self._constants(), (), (x, self._sample(jax.random.uniform, x.shape)))[1][0]
 
     def block(self, source: str, shape: Shape, stream: int, mode: Mode, dtype: np.dtype) -> Block | None:
         if not (mode.training and self.rate):
@@ -97,7 +87,7 @@ class Dropout(Relay):
     def __repr__(self) -> str:
         return f"Dropout({self.rate:g})"
 
-    def _constants(self) -> tuple[float, float]:
+    def _constants(self) -> tuple[Any, Any]:
         level = draws.dropout_level(self.rate)
         return level / draws.LEVELS, draws.LEVELS / (draws.LEVELS - level)
 
@@ -123,18 +113,14 @@ class SumPool(Relay):
     [[4.0, 4.0]]
     """
 
-    def __init__(self, size: Any, *, stride: Any = None, inputs: Any = None) -> None:
+    def __init__(self, size: Sides, *, stride: Sides | None = None, inputs: Sides | None = None) -> None:
         super().__init__()
-        self.size = images.checked_pair("A pool's size", size)
-        self.stride = self.size if stride is None else images.checked_pair("stride", stride)
-        self.inputs = None if inputs is None else images.checked_image("inputs", inputs)
+        self.size = geometry.checked_pair("A pool's size", size)
+        self.stride = self.size if stride is None else geometry.checked_pair("stride", stride)
+        self.inputs = None if inputs is None else geometry.checked_image("inputs", inputs)
         self._seal()
 
-    def run(self, xs: Any, lengths: Any = None) -> jax.Array:
-        """Whole sequences of flat images, (T, B, F)."""
-        return self.update(xs)
-
-    def update(self, x: Any) -> jax.Array:
+    def update(self, x: ArrayLike) -> jax.Array:
         """One step of flat images (B, F), for use inside any BrainPy network."""
         x = as_floats(bm.as_jax(x))
         if self.inputs is None or x.shape[-1] != math.prod(self.inputs):
@@ -142,9 +128,8 @@ class SumPool(Relay):
                 f"This SumPool has inputs={self.inputs}, but {x.shape} came. It takes flat images, and outside a "
                 "Stack it needs inputs=(channels, height, width)."
             )
-        planes = x.reshape(-1, *self.inputs)
-        pooled = jax.lax.reduce_window(planes, 0.0, jax.lax.add, (1, 1, *self.size), (1, 1, *self.stride), "VALID")
-        return pooled.reshape(*x.shape[:-1], -1)
+        route = _pooling("", self.inputs, self.size, self.stride)
+        return route(lambda _: x, None, math.prod(self.accept(self.inputs)))  # type: ignore[arg-type]
 
     def accept(self, shape: Shape) -> Shape:
         if self.inputs is None and len(shape) == 1:
@@ -156,7 +141,7 @@ class SumPool(Relay):
             raise InputError(f"This SumPool takes images of {image}, but {shape} comes. Make a new one for each place.")
         if self.inputs is None:
             self._set(inputs=image)
-        return image[0], *Kernel.of(self.size, self.stride).places(image)
+        return Geometry.of(self.size, self.stride).result(image, image[0])
 
     def shape_before(self, shape: Shape) -> Shape:
         if self.inputs is not None or len(shape) == 1:
@@ -178,7 +163,7 @@ class SumPool(Relay):
 
 
 @cache
-def _pooling(source: str, image: Shape, size: images.Pair, stride: images.Pair) -> Route:
+def _pooling(source: str, image: Shape, size: geometry.Pair, stride: geometry.Pair) -> Route:
     places = np.arange(math.prod(image)).reshape(image)
     windows = np.lib.stride_tricks.sliding_window_view(places, size, axis=(1, 2))[:, :: stride[0], :: stride[1]]  # type: ignore[call-overload]
     senders = windows.ravel()

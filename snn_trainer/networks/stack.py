@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ..backends.circuit import INPUT
+from ..circuit.core import INPUT
+from ..circuit.geometry import Shape
 from ..errors import InputError
 from .graph import Edge, Graph
-from .images import Shape
 from .layers import Layer
 from .network import Network, checked_dtype
 from .part import FixedList, Part, naming
-from .relays import Relay
+from .relays import Dropout, Relay
+from .scaling import ScaleAndShift
 
 
 class Stack(Network):
@@ -40,9 +41,9 @@ class Stack(Network):
         seed: int = 0,
         backend: str = "auto",
         calibrate: bool | float = True,
-        dtype: Any = "float32",
-        input_scaling: Any = None,
-        output_scaling: Any = None,
+        dtype: DTypeLike = "float32",
+        input_scaling: ScaleAndShift | None = None,
+        output_scaling: ScaleAndShift | None = None,
     ) -> None:
         Part.__init__(self)
         _check_layers(layers)
@@ -56,7 +57,7 @@ class Stack(Network):
     def __repr__(self) -> str:
         return f"Stack({', '.join(map(repr, self.layers))}, dt={self.dt:g})"
 
-    def _step(self, x: Any) -> jax.Array:
+    def _step(self, x: jax.Array) -> jax.Array:
         for layer in self.layers:
             x = layer(x)
         return x
@@ -69,12 +70,6 @@ def _check_layers(layers: Sequence[Any]) -> None:
                 f"A Stack takes Spiking, Conv, SumPool, Dropout and Readout layers, but layer {index} is a "
                 f"{type(layer).__name__}. For other layers, give the Trainer a bp.DynamicalSystem of your own."
             )
-        if layer.overrides() & {"run", "update"} == {"run"}:
-            raise InputError(
-                f"Layer {index} ({type(layer).__name__}) rewrites run, which a Stack never calls. Rewrite update."
-            )
-    if any(first.stands_alone and second.stands_alone for first, second in pairwise(layers)):
-        raise InputError("Two Dropout layers stand in a row. Use one with a higher rate.")
 
 
 def _row(layers: Sequence[Any], dtype: np.dtype) -> Graph:
@@ -100,7 +95,7 @@ def _row(layers: Sequence[Any], dtype: np.dtype) -> Graph:
             raise InputError(f"Layer {index} is already part of a Stack. Make a new layer for each place.")
         name = f"layers.{index}"
         into, *recurrent = layer.projections
-        sender = index - 2 if layers[index - 1].stands_alone else index - 1
+        sender = max((i for i in range(index) if not isinstance(layers[i], Dropout)), default=0)
         _check_fit(sender, shape, index, into.source_shape)
         edges.append(Edge(into, source, name, layer.cell.ports[0], via))
         edges += [Edge(projection, name, name, layer.cell.ports[0]) for projection in recurrent]

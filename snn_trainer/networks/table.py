@@ -48,7 +48,7 @@ def _projection(edge: Edge, graph: Graph) -> tuple[str, ...]:
         trained -= masked if projection.trained else 0
     if projection.bits:
         notes.append(f"{projection.bits} bits")
-    if projection.ranges():
+    if projection.learns_delays:
         notes.append("learned delays")
     extremes = dict.fromkeys(f"{pick(np.asarray(projection.delay)):.4g}" for pick in (np.min, np.max))
     delay = "" if list(extremes) == ["0"] else f"{'-'.join(extremes)} ms"

@@ -4,12 +4,12 @@
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, positive, whole_number
 
@@ -17,7 +17,7 @@ _AXES = {2: " (from, to)", 4: " (to, from, height, width)"}
 _MOST_BITS = 24  # What a float32 can hold.
 
 
-def checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+def checked(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(getattr(values, "value", values))
     if array.shape != shape or array.dtype.kind not in "biuf":
         meaning = _AXES.get(len(shape), "")
@@ -27,20 +27,20 @@ def checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def checked_each(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+def checked_each(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     """The same, where one number may stand for all."""
     array = np.asarray(getattr(values, "value", values))
     return checked(name, array if array.ndim else np.full(shape, array), shape)
 
 
-def checked_mask(name: str, mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+def checked_mask(name: str, mask: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     mask = checked(name, mask, shape)
     if not np.isin(mask, (0, 1)).all():
         raise InputError(f"{name} must be True (or 1) where there is a connection, and False (or 0) elsewhere.")
     return mask.astype(bool)
 
 
-def checked_bits(bits: Any) -> int | None:
+def checked_bits(bits: int | None) -> int | None:
     if bits is not None and whole_number("bits", bits, least=2) > _MOST_BITS:
         raise InputError(f"bits must be from 2 to {_MOST_BITS}, or None for weights that are not rounded, not {bits}.")
     return None if bits is None else int(bits)
@@ -92,9 +92,14 @@ def check_signs(name: str, weights: np.ndarray, signs: np.ndarray | None) -> Non
         raise InputError(f"{name}{list(place)} is {weights[place]:g}, but {source} {kind}.")
 
 
-def signed(weights: jax.Array, signs: np.ndarray | None) -> jax.Array:
-    """Weights that have crossed zero stop at zero."""
-    return weights if signs is None else jnp.where(weights * signs.astype(weights.dtype) <= 0, 0, weights)
+def between_signs(signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds at which a weight that has crossed zero stops."""
+    return np.where(signs < 0, -np.inf, 0), np.where(signs > 0, np.inf, 0)
+
+
+def within_mask(mask: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
+    """The bounds that keep a weight at zero where there is no connection."""
+    return jnp.where(mask, -np.inf, 0), jnp.where(mask, np.inf, 0)
 
 
 def quantised(weights: jax.Array, bits: int | None) -> jax.Array:

@@ -7,6 +7,8 @@ from .activity import raster, rates, trajectories
 from .answers import accuracy, confusion, outputs, psychometric
 from .decoding import decoded
 from .learning import loss
+from .multitask import lesions, task_variance
+from .states import state
 from .trials import inputs
 
 __all__ = [
@@ -14,10 +16,13 @@ __all__ = [
     "confusion",
     "decoded",
     "inputs",
+    "lesions",
     "loss",
     "outputs",
     "psychometric",
     "raster",
     "rates",
+    "state",
+    "task_variance",
     "trajectories",
 ]

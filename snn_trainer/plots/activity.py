@@ -1,6 +1,4 @@
-"""What the neurons did: spikes, rates and the population's path."""
-
-from typing import Any
+"""What the neurons did: spikes, mean rates or states, and the population's path."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,6 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
 from ..errors import InputError, positive
 from ..recording import Recording
@@ -16,7 +15,6 @@ from .selection import (
     check,
     conditions,
     index,
-    layer_spikes,
     mean_and_error,
     shade_window,
     time_axis,
@@ -52,7 +50,9 @@ def raster(
         'Neuron 3 of hidden'
     """
     check(recording, align)
-    layer, spikes = layer_spikes(recording, layer)
+    layer, spikes = recording.activity(layer)
+    if layer not in recording.spikes:
+        raise InputError(f"A raster shows spikes, but {layer} is a state. Draw it with plots.state (--kind state).")
     if trial is not None and neuron is not None:
         raise InputError("A raster shows one trial or one neuron, so give only one of the two.")
     if by is not None and neuron is None:
@@ -92,10 +92,12 @@ def rates(
 ) -> Figure:
     """Firing rate around an event for each condition, beside the histogram of the neurons' mean rates.
 
+    For a state's path, it is that state's mean in its own unit.
+
     Args:
         recording: from ``trainer.record``.
         neuron: the neuron to show. Default: the mean of the layer.
-        layer: a key of ``recording.spikes``. Default: the last.
+        layer: a key of ``recording.spikes`` or a state's path. Default: the last spiking layer, else the last state.
         align: the event at time 0, which is the edge of a bin.
         by: the column of ``recording.info`` that gives each trial's condition. Default: its class or target.
         bin_ms: a multiple of ``dt``. Default: about 50 bins.
@@ -108,9 +110,11 @@ def rates(
         ['coherence -0.5', 'coherence -0.1', 'coherence 0.1', 'coherence 0.5']
     """
     check(recording, align)
-    layer, spikes = layer_spikes(recording, layer)
-    per_step = spikes.mean(2) if neuron is None else spikes[:, :, index("neuron", neuron, spikes.shape[2])]
-    times, aligned = recording.aligned(per_step * (1000 / recording.dt), align)
+    layer, values = recording.activity(layer)
+    is_spikes = layer in recording.spikes
+    scale = 1000 / recording.dt if is_spikes else 1.0
+    per_step = values.mean(2) if neuron is None else values[:, :, index("neuron", neuron, values.shape[2])]
+    times, aligned = recording.aligned(per_step * scale, align)
     width = max(len(times) / 50 // 1, 1) if bin_ms is None else positive("bin_ms", bin_ms) / recording.dt
     if not np.isclose(width, round(width)) or round(width) == 0:
         raise InputError(f"bin_ms must be a multiple of the step of {recording.dt:g} ms, not {bin_ms}.")
@@ -120,14 +124,23 @@ def rates(
     groups = conditions(recording, by)
     for _, members, colour in groups:
         course.stairs(mean_and_error(binned[:, members])[0], edges * recording.dt, baseline=None, color=colour, lw=1.4)
-    course.set(ylabel="Firing rate (Hz)", title=f"Mean of {layer}" if neuron is None else f"Neuron {neuron} of {layer}")
-    course.set_ylim(bottom=0)
+    course.set(
+        ylabel="Firing rate (Hz)" if is_spikes else layer,
+        title=f"Mean of {layer}" if neuron is None else f"Neuron {neuron} of {layer}",
+    )
     time_axis(course, align)
     _legend(course, groups)
 
-    means = spikes.sum((0, 1), dtype=float) * 1000 / (recording.lengths.sum() * recording.dt)
-    spread.hist(means, bins=20, range=(0, means.max() or 1), color=PALETTE[0])
-    spread.set(xlabel="Mean firing rate (Hz)", ylabel="Neurons", title=f"{np.sum(means == 0)} of {len(means)} silent")
+    inside = np.arange(len(values))[:, None] < recording.lengths
+    means = values.mean((0, 1), dtype=float, where=inside[..., None]) * scale
+    if is_spikes:
+        course.set_ylim(bottom=0)
+        spread.hist(means, bins=20, range=(0, means.max() or 1), color=PALETTE[0])
+        spread.set(xlabel="Mean firing rate (Hz)", title=f"{np.sum(means == 0)} of {len(means)} silent")
+    else:
+        spread.hist(means[np.isfinite(means)], bins=20, color=PALETTE[0])
+        spread.set_xlabel(f"Mean of {layer}")
+    spread.set_ylabel("Neurons")
     spread.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     return finish(course, path)
 
@@ -141,15 +154,15 @@ def trajectories(
     smooth_ms: float | None = None,
     path: PathLike | None = None,
 ) -> Figure:
-    """Each condition's mean path through the first two principal components of the mean firing rates.
+    """Each condition's mean path through the first two principal components of the mean firing rates, or of a state.
 
     Args:
         recording: from ``trainer.record``.
-        layer: a key of ``recording.spikes``. Default: the last.
+        layer: a key of ``recording.spikes`` or a state's path. Default: the last spiking layer, else the last state.
         align: the event on which trials are aligned before they are averaged. A dot marks it.
         by: the column of ``recording.info`` that gives each trial's condition. Default: its class or target.
         smooth_ms: the standard deviation of the Gaussian that smooths the rates. Default: a fortieth of the longest
-            trial.
+            trial for spikes, and no smoothing for a state.
         path: where to save the figure.
 
     Example:
@@ -158,13 +171,20 @@ def trajectories(
         'Population activity in hidden'
     """
     check(recording, align)
-    layer, spikes = layer_spikes(recording, layer)
-    if spikes.shape[2] < 2 or not spikes.any():
-        raise InputError(f"Trajectories need at least two neurons and some spikes, which {layer} lacks.")
-    sigma = recording.lengths.max() / 40 if smooth_ms is None else positive("smooth_ms", smooth_ms) / recording.dt
+    layer, values = recording.activity(layer)
+    is_spikes = layer in recording.spikes
+    if values.shape[2] < 2 or not values.any():
+        needed = "spikes" if is_spikes else "activity"
+        raise InputError(f"Trajectories need at least two neurons and some {needed}, which {layer} lacks.")
+    sigma = recording.lengths.max() / 40 if is_spikes else 0.0
+    if smooth_ms is not None:
+        sigma = positive("smooth_ms", smooth_ms) / recording.dt
+    scale, unit = (1000 / recording.dt, " (Hz)") if is_spikes else (1.0, "")
     groups = conditions(recording, by)
-    means = [_mean_rates(recording, spikes, members, align, sigma) for _, members, _ in groups]
-    everything = np.concatenate([hz for _, hz in means])
+    means = [_mean_course(recording, values, members, align, sigma) for _, members, _ in groups]
+    everything = np.concatenate([course for _, course in means])
+    if not np.isfinite(everything).all():
+        raise InputError(f"{layer} is not finite everywhere, so it has no principal components.")
     centre = everything.mean(0)
     variances, directions = np.linalg.eigh((everything - centre).T @ (everything - centre))
     shares = variances[:-3:-1].clip(0) / (variances.sum() or 1)
@@ -172,20 +192,20 @@ def trajectories(
     plane = plane * np.sign(plane[np.abs(plane).argmax(0), [0, 1]])
 
     (ax,) = panels(size=(7, 4.6))
-    for (steps, hz), (_, _, colour) in zip(means, groups, strict=True):
-        points = (hz - centre) @ plane
+    for (steps, course), (_, _, colour) in zip(means, groups, strict=True):
+        points = scale * (course - centre) @ plane
         ax.plot(*points.T, color=colour)
         for where, marker in ((0, "s"), (steps == 0, "o"), (-1, "X")):
             ax.plot(*points[where].T, marker, color=colour, markeredgecolor="white", markersize=8)
-    ax.set_xlabel(f"Component 1 (Hz), {100 * shares[0]:.0f} % of the variance")
-    ax.set_ylabel(f"Component 2 (Hz), {100 * shares[1]:.0f} % of the variance")
+    ax.set_xlabel(f"Component 1{unit}, {100 * shares[0]:.0f} % of the variance")
+    ax.set_ylabel(f"Component 2{unit}, {100 * shares[1]:.0f} % of the variance")
     ax.set_title(f"Population activity in {layer}")
     marks = {"start": "s", align: "o", "end": "X"}
     _legend(ax, groups, *(Line2D([], [], color=GREY, marker=m, linestyle="", label=name) for name, m in marks.items()))
     return finish(ax, path)
 
 
-def _ticks(ax: Axes, times: np.ndarray, rows: np.ndarray, count: int, colour: Any) -> None:
+def _ticks(ax: Axes, times: np.ndarray, rows: np.ndarray, count: int, colour: ColorType) -> None:
     ax.plot(times, rows, "|", color=colour, markersize=np.clip(200 / count, 2.2, 12), markeredgewidth=1.1)
     ax.set_ylim(-1, count)
     ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -207,21 +227,22 @@ def _binned(steps: np.ndarray, aligned: np.ndarray, width: int) -> tuple[np.ndar
     return edges, np.ma.masked_invalid(padded).reshape(-1, width, aligned.shape[1]).mean(1).filled(np.nan)
 
 
-def _mean_rates(
-    recording: Recording, spikes: np.ndarray, members: np.ndarray, align: str, sigma: float
+def _mean_course(
+    recording: Recording, values: np.ndarray, members: np.ndarray, align: str, sigma: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Steps since the event that at least half of the trials have, and each neuron's smoothed mean rate there."""
+    """Steps since the event that at least half of the trials have, and each neuron's smoothed mean there."""
     from scipy.ndimage import gaussian_filter1d  # Slow to import, and no other plot needs it.
 
     # Summed trial by trial: aligning all of a layer's spikes at once would take gigabytes.
     at = recording.events[align][members].astype(int)
     lengths = recording.lengths[members].astype(int)
     steps = np.arange(-at.max(), (lengths - at).max())
-    total = np.zeros((len(steps), spikes.shape[2]))
+    total = np.zeros((len(steps), values.shape[2]))
     count = np.zeros((len(steps), 1))
     for trial, first, length in zip(members, at.max() - at, lengths, strict=True):
-        total[first : first + length] += spikes[:length, trial]
+        total[first : first + length] += values[:length, trial]
         count[first : first + length] += 1
     kept = 2 * count[:, 0] >= count.max()
-    total, count = (gaussian_filter1d(sums, sigma, axis=0, mode="constant")[kept] for sums in (total, count))
-    return steps[kept], total / count * 1000 / recording.dt
+    if sigma:
+        total, count = (gaussian_filter1d(sums, sigma, axis=0, mode="constant") for sums in (total, count))
+    return steps[kept], total[kept] / count[kept]

@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.typing import ColorType
 
 from ..errors import InputError, one_of
+from ..masks import by_output, flags
 from ..recording import Recording
 from .selection import (
     check,
@@ -117,7 +119,7 @@ def accuracy(recording: Recording, *, align: str = "onset", path: PathLike | Non
 
 
 def confusion(recording: Recording, *, path: PathLike | None = None) -> Figure:
-    """How many trials, or scored steps, of each true class were given each class.
+    """How many trials, or scored steps, of each true class were given each class. Each counts once.
 
     Example:
         >>> from snn_trainer.recording import example
@@ -129,9 +131,11 @@ def confusion(recording: Recording, *, path: PathLike | None = None) -> Figure:
     if unit == "steps":
         true, predicted = (np.broadcast_to(k, recording.window.shape)[recording.window] for k in (true, predicted))
     names = class_names(recording)
-    counts = np.zeros((len(names), len(names)), int)
-    answered = predicted >= 0  # A trial whose window is empty has -1.
-    np.add.at(counts, (true[answered], predicted[answered]), 1)
+    counts: np.ndarray = np.zeros((len(names), len(names) + 1), int)
+    scored = recording.window.any(0) if unit == "trials" else slice(None)
+    np.add.at(counts, (true[scored], predicted[scored]), 1)  # No answer is -1, and so the last column.
+    columns = [*names, "none"] if counts[:, -1].any() else names
+    counts = counts[:, : len(columns)]
     shares = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
 
     side = min(3.4 + 0.25 * len(names), 9)
@@ -142,7 +146,7 @@ def confusion(recording: Recording, *, path: PathLike | None = None) -> Figure:
     ax.set_title(f"{100 * counts.trace() / counts.sum():.1f} % of {counts.sum():,} {unit} correct")
     if len(names) <= 2 * _MOST_NAMED:
         crowded = len(names) * max(map(len, names)) > 36
-        ax.set_xticks(range(len(names)), names, rotation=90 if crowded else 0)
+        ax.set_xticks(range(len(columns)), columns, rotation=90 if crowded else 0)
         ax.set_yticks(range(len(names)), names)
     if len(names) <= _MOST_NAMED:
         for y, x in np.argwhere(counts):
@@ -222,7 +226,7 @@ def _verdict(recording: Recording, trial: int) -> str:
 
 
 def _draw_target(
-    ax: Axes, recording: Recording, targets: np.ndarray, trial: int, times: np.ndarray, palette: list[Any]
+    ax: Axes, recording: Recording, targets: np.ndarray, trial: int, times: np.ndarray, palette: list[ColorType]
 ) -> None:
     count, width = recording.outputs.shape[1:]
     scored = recording.window[: len(times), trial]
@@ -235,5 +239,6 @@ def _draw_target(
         return
     per_trial = targets.shape in ((count,), (count, width))
     values = targets[trial].reshape(1, -1) if per_trial else targets[: len(times), trial].reshape(len(times), -1)
-    for target, colour in zip(np.where(scored[:, None], values, np.nan).T, palette, strict=False):
+    counted = flags(by_output(recording.weights)[: len(times), trial])
+    for target, colour in zip(np.where(counted, values, np.nan).T, palette, strict=False):
         ax.plot(times, target, color="black" if width == 1 else colour, linestyle="--", linewidth=1.2)

@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..errors import InputError, positive
+from ..masks import by_output, r_squared, trial_weights, window_means
 from ..recording import Recording
 from .selection import check, index
 from .style import GREY, PALETTE, PathLike, finish, panels
@@ -21,6 +22,7 @@ def decoded(
 
     R² = 1 - Σ (decoded - true)² / Σ (true - its mean)², over every scored step, drawn or not. Where each trial has one
     target, its outputs are averaged over the window and the trace runs over the trials. Up to 8 outputs are drawn.
+    The sums take the mask's weights, and what it or a NaN leaves out is not drawn.
 
     Args:
         recording: of trials with float targets.
@@ -41,46 +43,51 @@ def decoded(
     _, count, width = recording.outputs.shape
     chosen = np.arange(count) if trial is None else np.array([index("trial", trial, count)])
     outputs = recording.outputs[:, chosen].swapaxes(0, 1)
-    window = recording.window[:, chosen].T
+    mask = by_output(recording.weights)[:, chosen]
     if recording.targets.shape in ((count,), (count, width)):
         if span_ms is not None:
             raise InputError("span_ms is for targets at each step, but these trials have one each.")
         true = recording.targets.reshape(count, width)[chosen]
-        made = (outputs * window[..., None]).sum(1) / np.maximum(window.sum(1, keepdims=True), 1)
-        scored = window.any(1)
+        made = window_means(recording.outputs[:, chosen], mask)
+        weights = trial_weights(mask)
         x = chosen
         label = "Trial"
     else:
-        inside = np.arange(window.shape[1]) < recording.lengths[chosen, None]
+        inside = np.arange(len(mask)) < recording.lengths[chosen, None]
         true = recording.targets.reshape(recording.outputs.shape)[:, chosen].swapaxes(0, 1)[inside]
         made = outputs[inside]
-        scored = window[inside]
+        weights = mask.swapaxes(0, 1)[inside]
         steps = _SHOWN_STEPS if span_ms is None else round(positive("span_ms", span_ms) / recording.dt)
         x = np.arange(min(steps, len(true))) * recording.dt / 1000
         label = "Time (s)" if len(chosen) == 1 else "Time, with the trials end to end (s)"
-    if not scored.any():
+    weights = np.where(np.isnan(true), 0.0, weights)
+    if not weights.any():
         raise InputError("No step of these trials is scored, so there is nothing to compare.")
 
     rows = min(width, _MOST_OUTPUTS)
     axes = panels(rows, 2, size=(5, 2.4), width_ratios=(3.5, 1))
     for k, trace, scatter in zip(range(rows), axes[::2], axes[1::2], strict=True):
+        scored = weights[:, k] > 0
         for values, colour, name in ((true, GREY, "true"), (made, PALETTE[1], "decoded")):
             trace.plot(x, np.where(scored, values[:, k], np.nan)[: len(x)], color=colour, linewidth=1, label=name)
         trace.set_ylabel(f"Output {k}")
-        _scatter(scatter, true[scored, k], made[scored, k])
+        _scatter(scatter, true[scored, k], made[scored, k], weights[scored, k])
     axes[-2].set_xlabel(label)
     axes[-1].set_xlabel("True")
     axes[0].legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return finish(axes[0], path)
 
 
-def _scatter(ax: Axes, true: np.ndarray, made: np.ndarray) -> None:
+def _scatter(ax: Axes, true: np.ndarray, made: np.ndarray, weights: np.ndarray) -> None:
+    if not len(true):
+        ax.set_title("Never scored", size="medium")
+        return
     every = -(-len(true) // _MOST_DOTS)
     opacity = float(np.clip(300 / len(true), 0.1, 1))
     ax.plot(true[::every], made[::every], ".", color=PALETTE[1], markersize=3, alpha=opacity, rasterized=True)
     ax.plot(*[[true.min(), true.max()]] * 2, color=GREY, linewidth=0.8, linestyle="--")
     ax.set_ylabel("Decoded")
     if np.ptp(true) > 0:
-        ax.set_title(f"R² = {1 - np.mean((made - true) ** 2, dtype=float) / true.var(dtype=float):.3f}", size="medium")
+        ax.set_title(f"R² = {r_squared(made[:, None], true[:, None], weights[:, None]):.3f}", size="medium")
     else:
         ax.set_title("The target is constant", size="medium")

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.typing import ColorType
 
 from ..errors import InputError
 from ..recording import read_arrays
@@ -22,7 +23,7 @@ _KEYS = ("batch_loss", "epoch_end", "train_loss", "val_loss", "train_accuracy", 
 _LAYER_STYLES = ("-", "--", ":", "-.")
 
 
-def loss(*runs: Any, labels: Sequence[str] | None = None, path: PathLike | None = None) -> Figure:
+def loss(*runs: object, labels: Sequence[str] | None = None, path: PathLike | None = None) -> Figure:
     """Loss against epoch, with accuracy and firing rates beside it where the runs have them.
 
     Args:
@@ -73,7 +74,7 @@ def loss(*runs: Any, labels: Sequence[str] | None = None, path: PathLike | None 
     return finish(axes["Loss"], path)
 
 
-def _histories(run: Any) -> list[Curves]:
+def _histories(run: object) -> list[Curves]:
     """The run's history, or one for each seed."""
     if isinstance(run, str | os.PathLike):
         folder = Path(run)
@@ -94,7 +95,7 @@ def _histories(run: Any) -> list[Curves]:
     return histories
 
 
-def _names(runs: Sequence[Any]) -> list[str]:
+def _names(runs: Sequence[object]) -> list[str]:
     paths = [Path(run) if isinstance(run, str | os.PathLike) else Path(f"run {i + 1}") for i, run in enumerate(runs)]
     names = [path.resolve().name for path in paths]
     return names if len(set(names)) == len(names) else [str(path) for path in paths]
@@ -118,7 +119,7 @@ def _by_update(history: Curves) -> Curve:
     return np.interp(updates, ends, np.arange(len(ends))) + beyond, losses
 
 
-def _draw(ax: Axes, curves: list[Curve], colour: Any, **line: Any) -> None:
+def _draw(ax: Axes, curves: list[Curve], colour: ColorType, **line: Any) -> None:
     """The curves' mean and range, over as many of them as reach each point."""
     if not curves:
         return
@@ -132,7 +133,7 @@ def _draw(ax: Axes, curves: list[Curve], colour: Any, **line: Any) -> None:
         ax.fill_between(x, table.min(0), table.max(0), color=colour, alpha=0.18, linewidth=0)
 
 
-def _draw_rates(ax: Axes, rates: list[np.ndarray], colour: Any) -> None:
+def _draw_rates(ax: Axes, rates: list[np.ndarray], colour: ColorType) -> None:
     rates = [rate.reshape(len(rate), -1) for rate in rates]
     for layer in range(max((rate.shape[1] for rate in rates), default=0)):
         curves = [_by_epoch(rate[:, layer]) for rate in rates if layer < rate.shape[1]]
@@ -151,7 +152,9 @@ def _choose_scale(ax: Axes) -> None:
         ax.yaxis.set_minor_formatter("")
 
 
-def _legends(ax: Axes, groups: list[list[Curves]], names: Sequence[str], palette: list[Any], drawn: set[str]) -> None:
+def _legends(
+    ax: Axes, groups: list[list[Curves]], names: Sequence[str], palette: list[ColorType], drawn: set[str]
+) -> None:
     """Line styles are explained in the first panel, and colours above the figure."""
     colour = palette[0] if len(groups) == 1 else GREY
     styles: dict[str, dict[str, Any]] = {}

@@ -12,7 +12,7 @@ from .style import GREY, PALETTE, SHADE, colours, shades
 Condition = tuple[str, np.ndarray, Any]  # Its name, its trials' indices and its colour.
 
 
-def check(recording: Any, align: str | None = None) -> None:
+def check(recording: object, align: str | None = None) -> None:
     if not isinstance(recording, Recording):
         raise InputError(
             f"This plot takes a Recording, not a {type(recording).__name__}. "
@@ -22,19 +22,10 @@ def check(recording: Any, align: str | None = None) -> None:
         one_of("align", align, list(recording.events))
 
 
-def index(name: str, value: Any, count: int) -> int:
+def index(name: str, value: int, count: int) -> int:
     if whole_number(name, value, least=0) >= count:
         raise InputError(f"There is no {name} {value}: the recording has {name}s 0 to {count - 1}.")
     return int(value)
-
-
-def layer_spikes(recording: Recording, layer: str | None) -> tuple[str, np.ndarray]:
-    """The name and the spikes of a layer; by default of the last."""
-    if not recording.spikes:
-        raise InputError("This recording holds no spikes. Use trainer.record, or add --record to snn-trainer predict.")
-    layer = list(recording.spikes)[-1] if layer is None else layer
-    one_of("layer", layer, list(recording.spikes))
-    return layer, recording.spikes[layer]
 
 
 def class_names(recording: Recording) -> list[str]:
@@ -72,7 +63,7 @@ def levels(name: str, values: np.ndarray, most: int) -> dict[str, np.ndarray]:
     ends = np.unique([part[[0, -1]] for part in ranges])
     digits = next(n for n in range(3, 18) if n == 17 or len({f"{end:.{n}g}" for end in ends}) == len(ends))
 
-    def text(value: Any) -> str:
+    def text(value: float) -> str:
         return f"{value:.0f}" if value == round(value) else f"{value:.{digits}g}"
 
     names = [text(part[0]) if len(part) == 1 else f"{text(part[0])} to {text(part[-1])}" for part in ranges]

@@ -1,5 +1,6 @@
 """What all plots share: colours, the figure, and saving it."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,15 @@ SHADE = "#E4E4E4"
 _EDITABLE_TEXT = {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.fonttype": "none"}
 
 
+class _NotebookFigure(Figure):
+    """A notebook draws a plain ``Figure`` only once pyplot has been used, and this one always."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return picture.getvalue()
+
+
 def colours(n: int) -> list[Any]:
     """One colour for each of n things. Past the palette they run along a scale that also reads in grey."""
     return list(PALETTE[:n]) if n <= len(PALETTE) else shades(n)
@@ -37,7 +47,7 @@ def shades(n: int) -> list[Any]:
 
 def panels(rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4, 4), **shared: Any) -> list[Axes]:
     """The axes, row by row, of a new figure whose panels have ``size`` inches each."""
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=130, layout="constrained")
+    figure = _NotebookFigure(figsize=(size[0] * columns, size[1] * rows), dpi=130, layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import warn
 from ..trials import Trials
 from ..trials.binning import Bins
 from ..trials.contents import around
 from ..trials.core import contents_of, from_contents
-from .choice import ChosenTrials, Tally, channel_info
+from .bin_clock import BinClock, read_clock, widened_inputs, widened_targets
+from .choice import ChosenTrials, channel_info, chosen_units
+from .expressions import names_in
 from .matfile import MatFile, as_column, describe, is_vector
 from .matlab import axes_of, clocks, read_series, target_names
 from .request import Request
-from .series import are_classes, is_one_hot, step_targets
+from .series import are_classes, is_one_hot, step_targets, unscored
 
 Axes = tuple[str, ...]
 PerTrial = list[np.ndarray]  # One (T_i, width) array a trial.
@@ -34,34 +35,49 @@ def convert_binned(file: MatFile, inputs: np.ndarray, request: Request) -> tuple
         request.refuse("one continuous recording", "label", "keep", "onset", "events")
     else:
         request.refuse("arrays that are cut into trials", "continuous", "target_times")
-    if not request.sums and request.target_times is None:
-        request.refuse("binned arrays without --onset, --event or --target-times", "time_unit")
-    first_time = _check_dt(file, len(x[0]), request)
-    classes = None
-    if request.target_times is not None:
-        series = read_series(file, request, None)
-        classes = are_classes(series.values, request)
-        y = [series.resampled(first_time, len(x[0]), request.dt, states=classes)]
-        lines.append(
-            f"note: the first bin is taken to start at {first_time:g} s on the clock of {request.target_times}"
-        )
+    clock = read_clock(file, len(x[0]), request)
+    if not request.sums and request.target_times is None and clock.name is None:
+        request.refuse("binned arrays without times, --onset, --event or --target-times", "time_unit")
+    if len(clock.firsts) > 1 and not continuous:
+        file.refuse(f"{clock.name} jumps ahead after bin {clock.firsts[1]}, but a trial's bins must follow each other.")
 
     count, width = len(x), x[0].shape[1]
     units = file.table("channels", width, only_wanted=width in (1, count, len(x[0])))
     units.columns.setdefault("id", np.arange(1, width + 1))
-    channels = Tally("channels", width)
-    channels.keep_where(units, request.keep_units)
-    channels.require_some()
+    channels = chosen_units("channels", units, request.keep_units)
     rest: dict[str, Any] = {"channel_info": channel_info(units, np.flatnonzero(channels.kept), request.pool)}
-    x = [trial[:, channels.kept] for trial in x]
-    lines += channels.lines()
+    is_ambiguous = count in (width, len(x[0]))
+    classes = isinstance(y, list) and are_classes(np.concatenate(y), request)
+    x, y, report = _in_steps([trial[:, channels.kept] for trial in x], y, clock, classes)
+    lines += [*channels.lines(), *report]
+    if continuous:
+        times = [at for at, stretch in zip(clock.times, x, strict=True) if len(stretch)]
+        y = [y[row] for row, stretch in enumerate(x) if len(stretch)] if isinstance(y, list) else y
+        x = [stretch for stretch in x if len(stretch)]
+        if not x:
+            file.refuse(f"{request.inputs} is shorter than one step of dt={request.dt:g} ms.")
+        if request.target_times is not None:
+            series = read_series(file, request, None)
+            classes = are_classes(series.values, request)
+            y = [series.resampled(at, len(part), request.dt, states=classes) for at, part in zip(times, x, strict=True)]
+            lines.append(
+                f"note: the first bin is taken to start at {times[0]:g} s on the clock of {request.target_times}"
+            )
 
+    unmeasured = np.logical_and.reduce([np.isnan(trial).all(0) for trial in x])
     if not continuous:
         x = [_without_padding(trial) for trial in x]
-        chosen = _choose(file, x, y, request, only_wanted=count in (width, len(x[0])))
+        chosen = _choose(file, x, y, request, clock, only_wanted=is_ambiguous)
+        onsets = Bins(chosen.start, chosen.stop, request.dt, width).steps(chosen.events.get("onset", chosen.start))
+        whole = [~np.isnan(x[row][at:, ~unmeasured]).any(1) for row, at in zip(chosen.rows, onsets, strict=True)]
+        chosen.keep(
+            np.array([steps.any() for steps in whole]), f"with NaN in {request.inputs} at every step from the onset on",
+            "Leave out the channels that were not recorded with --keep-unit.",
+        )  # fmt: skip
         bins = Bins(chosen.start, chosen.stop, request.dt, width)
         x = [x[row] for row in chosen.rows]
         rest |= {"events": {name: bins.steps(at) for name, at in chosen.events.items()}, "info": chosen.info}
+        del rest["info"][_DURATION]
         rest |= {"targets": chosen.targets, "classes": chosen.classes, "per_step": False}
         if isinstance(y, list):
             y = [y[row][: len(trial)] for row, trial in zip(chosen.rows, x, strict=True)]
@@ -74,20 +90,42 @@ def convert_binned(file: MatFile, inputs: np.ndarray, request: Request) -> tuple
     if missing.any():
         lines.append(f"note: {np.count_nonzero(missing):,} values of {request.inputs} are NaN, and are taken as 0")
         x = [np.where(np.isnan(trial), 0, trial) for trial in x]
+    gaps = {f"in gaps of {request.inputs}": missing[:, ~missing.all(0)].any(1)}
     if isinstance(y, list):
-        gaps = {f"in gaps of {request.inputs}": missing[:, ~missing.all(0)].any(1)}
-        classes = are_classes(np.concatenate(y), request) if classes is None else classes
         targets, report = step_targets(y, request, gaps, classes=classes)
         rest |= targets
-        lines += report
+    else:
+        rest["mask"], report = unscored(np.array([len(trial) for trial in x]), gaps)
     if request.pool > 1:
         x = [np.add.reduceat(trial, np.arange(0, trial.shape[1], request.pool), 1, np.float64) for trial in x]
     stored = contents_of(Trials(x, dt=request.dt))[0]
-    return from_contents(around(stored.store, stored.steps, dt=request.dt, continuous=continuous, **rest)), lines
+    contents = around(stored.store, stored.steps, dt=request.dt, continuous=continuous, **rest)
+    return from_contents(contents), lines + report
+
+
+def _in_steps(
+    x: PerTrial, y: PerTrial | np.ndarray | None, clock: BinClock, classes: bool
+) -> tuple[PerTrial, PerTrial | np.ndarray | None, list[str]]:
+    """Inputs and targets in unbroken stretches of steps of ``dt``, and lines for the report."""
+    lines = []
+    if len(clock.firsts) > 1:
+        x = np.split(x[0], clock.firsts[1:])
+        y = np.split(y[0], clock.firsts[1:]) if isinstance(y, list) else y
+        lines.append(f"note: {clock.name} jumps ahead, so the recording is {len(x):,} unbroken stretches")
+    if clock.factor > 1:
+        counts = all((np.isnan(trial) | ((trial >= 0) & (trial % 1 == 0))).all() for trial in x)
+        lines.append(
+            f"note: by {clock.name}, {clock.factor} bins make a step, and are {'added up' if counts else 'averaged'}"
+        )
+        if spare := sum(len(trial) % clock.factor for trial in x):
+            lines.append(f"  dropped {spare:,} last bins that fill no step")
+        x = [widened_inputs(trial, clock.factor, counts) for trial in x]
+        y = [widened_targets(trial, clock.factor, classes) for trial in y] if isinstance(y, list) else y
+    return x, y, lines
 
 
 def _choose(
-    file: MatFile, x: PerTrial, y: PerTrial | np.ndarray | None, request: Request, only_wanted: bool
+    file: MatFile, x: PerTrial, y: PerTrial | np.ndarray | None, request: Request, clock: BinClock, only_wanted: bool
 ) -> ChosenTrials:
     """The trials to keep. Targets that are one number, word or one-hot row a trial are their label."""
     table = file.table("trials", len(x), request.named, only_wanted=only_wanted).with_ids(first=1)
@@ -99,9 +137,11 @@ def _choose(
     elif isinstance(y, np.ndarray):
         request.refuse(f"{y.shape[1]} target values a trial", "classes")
     table.columns[_DURATION] = np.array([len(trial) for trial in x]) * request.dt / 1000
-    chosen = ChosenTrials(table, request, {"start": "0", "stop": f"{_DURATION}:s"})
-    del chosen.info[_DURATION]
-    return chosen
+    # Where the file's clock starts before 0, it is aligned to an event, and so are the file's other times.
+    is_aligned = clock.times[0] < 0 and any(file.has(name) for text in request.sums.values() for name in names_in(text))
+    start = f"{clock.times[0]:.9f}s" if is_aligned else "+0"
+    table.notes += [f"times are read on the clock of {clock.name}, which starts at {clock.times[0]:g} s"] * is_aligned
+    return ChosenTrials(table, request, {"start": start, "stop": f"{_DURATION}:s{start}"})
 
 
 def _without_padding(trial: np.ndarray) -> np.ndarray:
@@ -110,33 +150,21 @@ def _without_padding(trial: np.ndarray) -> np.ndarray:
     return trial[: filled[-1] + 1 if len(filled) else 0]
 
 
-def _check_dt(file: MatFile, steps: int, request: Request) -> float:
-    """Warn if the file's own clock of the bins disagrees with ``dt``. Returns the first bin's time in seconds."""
-    for name, times in clocks(file, steps).items():
-        spacing = float(np.median(np.diff(times)))
-        for rate in (1, 1000):
-            if np.isclose(spacing / rate, request.dt / 1000, rtol=0.02):
-                if breaks := np.count_nonzero(np.diff(times) > 1.5 * spacing):
-                    warn(f"{name} jumps ahead {breaks:,} times, but the bins are taken to follow each other directly.")
-                return float(times[0]) / rate
-        if spacing != 1:
-            warn(
-                f"{name} in {file.path} advances by {spacing:.4g} a bin, which is not dt={request.dt:g} ms. "
-                "--dt says how wide the bins are; it does not bin them anew."
-            )
-    return 0.0
-
-
 def _arrange(
     file: MatFile, inputs: np.ndarray, request: Request
 ) -> tuple[Axes, PerTrial, PerTrial | np.ndarray | None]:
     """The one order of axes in which inputs and targets fit each other, and both in that order."""
     name = request.inputs
     given = axes_of(request)
-    if inputs.dtype != object and inputs.ndim > 2:
-        inputs = np.atleast_2d(inputs.squeeze())
     names = [] if request.target_times else target_names(request)
     targets = [file.get(target) for target in names]
+    if inputs.dtype != object:
+        inputs, given = _with_all_axes(file, inputs, given, request.label or next(iter(names), None))
+        if request.label is not None and inputs.ndim == 2:
+            file.refuse(
+                f"{name} ({describe(inputs)}) would be one recording, which has no --label. If it is one unit's "
+                "raster, give --axes trial,time or --axes time,trial."
+            )
     if _is_cell_of_channels(inputs, targets):
         inputs = np.column_stack([channel.ravel() for channel in inputs.flat])
     items = list(inputs.ravel("F")) if inputs.dtype == object else [inputs]
@@ -176,6 +204,25 @@ def _arrange(
         fits = timed
     ((axes, (x, y)),) = fits.items()
     return axes, x, y
+
+
+def _with_all_axes(
+    file: MatFile, inputs: np.ndarray, given: Axes | None, target: str | None
+) -> tuple[np.ndarray, Axes | None]:
+    """An array without idle axes; but one unit's raster of trials and bins with an axis for its one channel."""
+    if given is not None and len(given) == 3 and inputs.ndim <= 3:  # MATLAB drops a last axis of length 1.
+        return np.atleast_3d(inputs), given
+    inputs = np.atleast_2d(inputs.squeeze()) if inputs.ndim > 2 else inputs
+    if inputs.ndim != 2:
+        return inputs, given
+    labels = None if given is not None or target is None else as_column(file.get(target))
+    if labels is not None and inputs.shape.count(len(labels)) == 1 and not clocks(file, len(labels)):
+        axis = inputs.shape.index(len(labels))
+        if len(labels) > 1 and clocks(file, inputs.shape[1 - axis]):
+            given = ("time", "trial") if axis else ("trial", "time")
+    if given is not None and sorted(given) == ["time", "trial"]:
+        return inputs[..., None], (*given, "channel")
+    return inputs, given
 
 
 def _is_cell_of_channels(inputs: np.ndarray, targets: list[np.ndarray]) -> bool:

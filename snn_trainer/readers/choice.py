@@ -7,13 +7,15 @@ import numpy as np
 from ..errors import InputError
 from ..trials.binning import slack_of
 from ..trials.clocks import pace, per_second
-from .expressions import Times, failing, satisfies
+from .expressions import Times, failing, named_values, satisfies
 from .labels import label_notes, labelled, targets_of
 from .request import USUAL_COLUMNS, Request
-from .table import Table, shortlist
+from .table import ColumnTable, fold, matches, shortlist
+
+_QUALITY_COLUMNS = ("group", "cluster_group", "quality", "cluster_quality", "unit_quality", "label", "KSLabel")
 
 
-class Tally:
+class DropTally:
     """Which of some things are kept, and the first reason for which each other one was dropped."""
 
     def __init__(self, things: str, count: int) -> None:
@@ -27,7 +29,7 @@ class Tally:
         if dropped:
             self.reasons.append(f"{dropped:,} {otherwise}")
 
-    def keep_where(self, table: Table, conditions: Sequence[str]) -> None:
+    def keep_where(self, table: ColumnTable, conditions: Sequence[str]) -> None:
         for condition in conditions:
             good = satisfies(table, condition)
             self.keep(good, failing(table, condition, self.kept & ~good))
@@ -42,6 +44,26 @@ class Tally:
         return [head, *(f"  dropped {reason}" for reason in self.reasons)]
 
 
+def chosen_units(things: str, units: ColumnTable, conditions: Sequence[str]) -> DropTally:
+    """The units that meet the conditions. Those labelled noise are kept only if a condition names them."""
+    tally = DropTally(things, units.rows)
+    tally.keep_where(units, conditions)
+    columns = (found for name in _QUALITY_COLUMNS for found in matches(name, units.columns))
+    column = next((name for name in columns if units.columns[name].dtype == object), None)
+    if column is not None and not any("noise" in map(fold, named_values(units, x)[1]) for x in conditions):
+        is_noise = np.array([fold(cell) == "noise" for cell in units.columns[column]], bool)
+        advice = f"--keep-unit '{column}={'|'.join(sorted(set(units.columns[column]) - {''}))}' keeps them"
+        tally.keep(~is_noise | named_by_id(units, conditions), f"labelled noise ({advice})")
+    tally.require_some()
+    return tally
+
+
+def named_by_id(units: ColumnTable, conditions: Sequence[str]) -> np.ndarray:
+    """Which units a condition such as ``id=3|7`` asks for one by one."""
+    lists = [x for x in conditions if (named := named_values(units, x))[0] == "id" and named[1]]
+    return np.any([np.zeros(units.rows, bool), *(satisfies(units, x) for x in lists)], axis=0)
+
+
 class ChosenTrials:
     """The rows of a table that make a trial: their times in seconds, their labels and their other columns.
 
@@ -51,25 +73,35 @@ class ChosenTrials:
     """
 
     def __init__(
-        self, table: Table, request: Request, defaults: Mapping[str, str], invalid: np.ndarray | None = None
+        self, table: ColumnTable, request: Request, defaults: Mapping[str, str], invalid: np.ndarray | None = None
     ) -> None:
         if table.rows == 0:
             raise InputError(f"{table.source} holds no trials.")
         self.table = table
-        self.tally = Tally("trials", table.rows)
+        self.tally = DropTally("trials", table.rows)
         self.tally.keep_where(table, request.keep)
         if request.label is not None:
             self.tally.keep(*labelled(table, request.label, request.classes, self.tally.kept))
         self.tally.require_some()
-        times = self._times({**defaults, **request.sums}, request.time_unit)
+        self._request = request
+        self._all_times = times = self._times({**defaults, **request.sums}, request.time_unit)
         if invalid is not None:
             overlaps = overlapping(invalid, times["start"], times["stop"])
             self.tally.keep(~overlaps, "that overlap the file's invalid_times (--keep-invalid keeps them)")
-            self.tally.require_some()
-        self.rows = np.flatnonzero(self.tally.kept)
-        self.start = times.pop("start")[self.rows]
-        self.stop = times.pop("stop")[self.rows]
-        self.events = {name: at[self.rows] for name, at in times.items()}
+        self._take_kept()
+
+    def keep(self, good: np.ndarray, otherwise: str, advice: str = "") -> None:
+        """Of the trials chosen so far, keep only the ``good`` ones."""
+        self.tally.keep(np.isin(np.arange(self.table.rows), self.rows[good]), otherwise)
+        self._take_kept(advice)
+
+    def _take_kept(self, advice: str = "") -> None:
+        table, request = self.table, self._request
+        self.tally.require_some(advice)
+        self.rows: np.ndarray = np.flatnonzero(self.tally.kept)
+        self.events = {name: at[self.rows] for name, at in self._all_times.items()}
+        self.start = self.events.pop("start")
+        self.stop = self.events.pop("stop")
         self.info = table.info(self.rows)
         self.targets: np.ndarray | None = None
         self.classes: tuple[str, ...] | None = None
@@ -137,7 +169,7 @@ def overlapping(intervals: np.ndarray, start: np.ndarray, stop: np.ndarray) -> n
     return begun > ended
 
 
-def channel_info(units: Table, rows: np.ndarray, pool: int) -> dict[str, np.ndarray]:
+def channel_info(units: ColumnTable, rows: np.ndarray, pool: int) -> dict[str, np.ndarray]:
     """The columns of the units at ``rows``. A pooled channel lists its units' values, as in "3+4"."""
     info = units.info(rows)
     if pool == 1:

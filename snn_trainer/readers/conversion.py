@@ -3,28 +3,28 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, whole_number
+from ..files import refuse_overwriting
 from ..trials import Trials
 from ..trials.binning import bin_width
 from ..trials.clocks import per_second
 from ..trials.storage import PathLike, is_hdf5
-from . import matlab, nwb
+from . import matlab, nwb, nwb_series
 from .binned import convert_binned
 from .heidelberg import is_heidelberg, read_heidelberg
 from .matfile import MatFile, is_vector
 from .request import MATLAB_OPTIONS, Request
 from .session import convert_session
-from .sources import as_path, is_hdf5_file, is_mat_file, read_spikes, read_trials
-from .table import shortlist
+from .sources import SpikeSource, as_path, is_hdf5_file, is_mat_file, read_spikes, read_trials
+from .table import ColumnSource, shortlist
 
 
 def convert(
-    spikes: Any,
-    trials: Any = None,
+    spikes: SpikeSource,
+    trials: "PathLike | ColumnSource | None" = None,
     *,
     dt: float,
     start: str | None = None,
@@ -69,8 +69,9 @@ def convert(
         label: the column of targets. Text and whole numbers become classes in sorted order.
         keep: conditions that a trial must meet, such as "response=correct" or "rt<0.8".
         events: further times by name, as sums.
-        keep_units: conditions on the columns of the units, such as "quality=good".
-        keep_invalid: use the times that an NWB file lists as invalid.
+        keep_units: conditions on the columns of the units, such as "quality=good". Units labelled noise are kept
+            only if one names them, as "group=good|noise" does.
+        keep_invalid: use the times that an NWB file lists as invalid, and take unobserved time for silence.
         classes: the classes in the order wanted, so that several sessions number them alike.
         regression: take the targets as values even if they are always whole.
         inputs: a MATLAB file's variable of binned activity or spike times, such as "spikes" or "trial.spikes".
@@ -110,8 +111,8 @@ def convert(
     )  # fmt: skip
     path = as_path(spikes)
     dense = out is not None and not is_hdf5(out)
-    if out is not None and any(file and file.resolve() == Path(out).resolve() for file in (path, as_path(trials))):
-        raise InputError(f"{out} is a file being read. Write to another.")
+    if out is not None:
+        _check_out(Path(out), [*spikes, trials] if isinstance(spikes, list | tuple) else [spikes, trials])
 
     if path is not None and _is_heidelberg(path):
         request.allow("an SHD or SSC file, which is already cut into trials")
@@ -129,6 +130,20 @@ def convert(
     return result
 
 
+def _check_out(out: Path, sources: Sequence[object]) -> None:
+    files = [file for file in map(as_path, sources) if file]
+    refuse_overwriting([out], files)
+    # An HDF5 file may keep its data in others, through links at any depth or virtual data sets.
+    if is_hdf5(out) and out.is_file() and any(map(is_hdf5_file, files)):
+        try:
+            Trials.load(out)
+        except InputError:
+            raise InputError(
+                f"This would overwrite {out}, which is no trials file and may hold data that the session links to. "
+                "Delete it, or choose another --out."
+            ) from None
+
+
 def _listed(conditions: str | Sequence[str]) -> list[str]:
     return [conditions] if isinstance(conditions, str) else list(conditions)
 
@@ -140,16 +155,18 @@ def _is_heidelberg(path: Path) -> bool:
         return is_heidelberg(file)
 
 
-def _from_spike_times(source: Any, request: Request, dense: bool) -> tuple[Trials, list[str]]:
+def _from_spike_times(source: SpikeSource, request: Request, dense: bool) -> tuple[Trials, list[str]]:
     spikes = read_spikes(source, request)
     request.refuse("anything but a .mat file", *MATLAB_OPTIONS)
     path = as_path(source)
     series = None
     session = path if path is not None and is_hdf5_file(path) else None
     if session is None:
-        request.refuse("anything but an NWB or .mat file; a column of targets is --label", "targets", "keep_invalid")
+        request.refuse("anything but an NWB or .mat file; a column of targets is --label", "targets")
+        if spikes.observed is None:
+            request.refuse("anything but an NWB file or its units", "keep_invalid")
     elif request.targets is not None:
-        series = nwb.read_series(session, request.targets, per_second(request.time_unit))
+        series = nwb_series.read_series(session, request.targets, per_second(request.time_unit))
     return convert_session(spikes, read_trials(session, request), series, request, dense)
 
 
@@ -165,7 +182,7 @@ def _from_matlab(file: MatFile, request: Request, dense: bool) -> tuple[Trials, 
     if axis is not None:
         return matlab.convert_trials(file, np.moveaxis(trains, axis, 0), request)
 
-    spikes = matlab.read_spikes(file, trains, request)
+    spikes = matlab.read_spikes(file, inputs, trains, request)
     series = None
     if not is_vector(trains):
         spikes.notes.append(f"each of the {trains.size} cells of {request.inputs} is a unit, column after column")

@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..errors import InputError, one_of, require
@@ -87,21 +88,21 @@ def fetch(name: str, root: PathLike | None = None) -> Path:
     return folder
 
 
-def _default_root(pooch: Any) -> Path:
+def _default_root(pooch: ModuleType) -> Path:
     for clone in (Path.cwd(), Path(__file__).parents[2]):
         if (clone / "snn_trainer").is_dir() and (clone / "data" / "README.md").is_file():
             return clone / "data"
     return Path(pooch.os_cache("snn_trainer"))
 
 
-def _downloader(pooch: Any) -> Any:
+def _downloader(pooch: ModuleType) -> Any:
     return pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**16)
 
 
-def _from_dandi(pooch: Any, file: str) -> Callable[..., None]:
+def _from_dandi(pooch: ModuleType, file: str) -> Callable[..., None]:
     """DANDI serves a file by an id, which is looked up from its path."""
 
-    def download(_url: str, output: Any, fetcher: Any) -> None:
+    def download(_url: str, output: str, fetcher: object) -> None:
         api, path = _BASES["alm"], f"{file.partition('_')[0]}/{file}"
         listing = f"{api}dandisets/000006/versions/draft/assets/"
         response = require("requests", "download").get(listing, params={"path": path}, timeout=_TIMEOUT)
@@ -112,7 +113,7 @@ def _from_dandi(pooch: Any, file: str) -> Callable[..., None]:
     return download
 
 
-def _fetch_zipped(pooch: Any, url: str, checksum: str, target: Path) -> None:
+def _fetch_zipped(pooch: ModuleType, url: str, checksum: str, target: Path) -> None:
     if target.exists():
         return
     archive_path = pooch.retrieve(url, checksum, f"{target.name}.zip", target.parent, downloader=_downloader(pooch))
@@ -122,7 +123,7 @@ def _fetch_zipped(pooch: Any, url: str, checksum: str, target: Path) -> None:
     os.remove(archive_path)
 
 
-def _fetch_recordings(pooch: Any, url: str, checksum: str, folder: Path) -> None:
+def _fetch_recordings(pooch: ModuleType, url: str, checksum: str, folder: Path) -> None:
     if _digest({file.name: file.read_bytes() for file in folder.glob("*.wav") if _is_used(file.name)}) == checksum:
         return
     with tempfile.TemporaryFile() as download:

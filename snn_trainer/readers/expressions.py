@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError
 from ..trials.clocks import per_second, widened
 from . import numerals
-from .table import Table, fold, shortlist, split_unit
+from .table import ColumnTable, fold, shortlist, split_unit
 
 _DURATION = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*(s|ms|us|µs|ns)?", re.IGNORECASE)
 _CONDITION = re.compile(r"\s*(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*")
@@ -28,7 +28,7 @@ def names_in(expression: str) -> list[str]:
 class Times:
     """Sums such as ``start_time+cue_start_time`` or ``onset-200ms``, worked out in seconds for a table's rows."""
 
-    def __init__(self, table: Table, named: Mapping[str, str], time_unit: str | None, rows: np.ndarray) -> None:
+    def __init__(self, table: ColumnTable, named: Mapping[str, str], time_unit: str | None, rows: np.ndarray) -> None:
         self.table = table
         self.named = named
         self.time_unit = time_unit
@@ -66,6 +66,10 @@ class Times:
             raise InputError(f"{' and '.join(within)} are defined by each other. Base one of them on a column.")
         name, colon, unit = (text, "", "") if text in self.table.columns else text.partition(":")
         name = self.table.find(name.strip())
+        if name in self.table.in_seconds:
+            if colon and per_second(unit) != 1:
+                raise InputError(f"The column {name!r} holds timedeltas, which have their own unit. Leave out :{unit}.")
+            return self.table.numbers(name)
         if not colon:
             advice = f"Give --time-unit {{}}, or write {text}:{{}} if only this column is."
             check_stated_unit(f"The column {name!r}", split_unit(name)[1], self.time_unit, advice)
@@ -83,7 +87,7 @@ def check_stated_unit(what: str, stated: str | None, unit: str | None, advice: s
         )
 
 
-def satisfies(table: Table, condition: str) -> np.ndarray:
+def satisfies(table: ColumnTable, condition: str) -> np.ndarray:
     """Which rows meet ``column=value``, ``column!=a|b``, ``column<number`` and the like. Empty cells meet none."""
     match = _CONDITION.fullmatch(condition)
     if match is None or not match[3]:
@@ -94,7 +98,7 @@ def satisfies(table: Table, condition: str) -> np.ndarray:
         if limit is None or np.isnan(limit):
             raise InputError(f"{condition!r} must compare with a plain number, in the column's own unit.")
         return _ORDERINGS[sign](widened(table.numbers(name)), limit)
-    options = [option.strip().strip("\"'") for option in text.split("|")]
+    options = _options(text)
     values = table.values(name, () if sign == "!=" else options)
     equal = np.zeros(table.rows, bool)
     is_text = values.dtype.kind == "U"
@@ -108,7 +112,18 @@ def satisfies(table: Table, condition: str) -> np.ndarray:
     return present & (~equal if sign == "!=" else equal)
 
 
-def failing(table: Table, condition: str, rows: np.ndarray) -> str:
+def named_values(table: ColumnTable, condition: str) -> tuple[str, list[str]]:
+    """The column of a valid condition and, if that is ``column=a|b``, the values that it asks for."""
+    match = _CONDITION.fullmatch(condition)
+    assert match is not None
+    return table.find(match[1]), _options(match[3]) if match[2] in ("=", "==") else []
+
+
+def _options(text: str) -> list[str]:
+    return [option.strip().strip("\"'") for option in text.split("|")]
+
+
+def failing(table: ColumnTable, condition: str, rows: np.ndarray) -> str:
     """The reason for dropping the bool ``rows``. It shows their words, among which a slip of typing stands out."""
     values = table.values(names_in(condition)[0])[rows]
     if values.dtype.kind != "U":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from ..trials.binning import Bins, bin_width, through_last_spike
 from ..trials.clocks import likely_unit
 from ..trials.contents import around
 from ..trials.core import from_contents
-from ..trials.hdf5 import whole
+from ..trials.hdf5 import require_filters, whole
 from ..trials.limits import MAX_BINS, check_size
 from ..trials.storage import PathLike, is_hdf5
 from ..trials.store import Events
 from .nwb import opened
 from .table import as_cells
+
+if TYPE_CHECKING:
+    import h5py
+
 
 _CHANNELS = 700
 _LONGEST = 60  # Seconds. The recordings last under two.
@@ -90,12 +94,14 @@ def read_heidelberg(
     return trials
 
 
-def is_heidelberg(file: Any) -> bool:
+def is_heidelberg(file: "h5py.File") -> bool:
     return all(name in file for name in ("spikes/times", "spikes/units", "labels"))
 
 
-def _parts(file: Any, dt: float, pool: int, min_steps: int) -> Iterator[Events]:
+def _parts(file: "h5py.File", dt: float, pool: int, min_steps: int) -> Iterator[Events]:
     channels = -(-_CHANNELS // pool)
+    for name in ("times", "units"):
+        require_filters(file["spikes"][name])
     for first in range(0, len(file["labels"]), _PART):
         # The files hold float16, in which scaling to steps would round.
         times = [np.asarray(x, np.float64) for x in file["spikes/times"][first : first + _PART]]

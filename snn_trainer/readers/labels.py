@@ -9,10 +9,12 @@ from ..errors import InputError
 from ..trials.clocks import widened
 from ..trials.targets import class_names
 from . import numerals
-from .table import Table, fold, shortlist, twins
+from .table import ColumnTable, fold, shortlist, twins
 
 
-def labelled(table: Table, column: str, classes: Sequence[str] | None, rows: np.ndarray) -> tuple[np.ndarray, str]:
+def labelled(
+    table: ColumnTable, column: str, classes: Sequence[str] | None, rows: np.ndarray
+) -> tuple[np.ndarray, str]:
     """Which rows have a label, and the reason for dropping the others among the bool ``rows``."""
     values = table.values(column, class_names(classes) or ())
     present = values != "" if values.dtype.kind == "U" else np.isfinite(values)
@@ -29,7 +31,7 @@ def label_notes(column: str, classes: Sequence[str] | None) -> list[str]:
 
 
 def targets_of(
-    table: Table, column: str, rows: np.ndarray, classes: Sequence[str] | None, regression: bool
+    table: ColumnTable, column: str, rows: np.ndarray, classes: Sequence[str] | None, regression: bool
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """The targets of the bool ``rows``, and their classes' names. Text and whole numbers are classes."""
     names = class_names(classes)

@@ -4,29 +4,45 @@ from pathlib import Path
 
 import numpy as np
 
-from . import nwb
+from ..errors import InputError
+from . import nwb, nwb_series
+from .alf import is_alf, read_alf, read_alf_trials
 from .matfile import MatFile, describe
+from .sorters import is_kilosort, read_kilosort
 from .sources import is_mat_file
-from .table import Table, shortlist
+from .spikes import Spikes
+from .table import ColumnTable, shortlist
 
 
 def is_session(path: Path) -> bool:
-    return is_mat_file(path) or (path.suffix.lower() == ".nwb" and not path.is_dir())
+    return is_mat_file(path) or path.is_dir() or path.suffix.lower() == ".nwb"
 
 
 def listing(path: Path) -> list[str]:
-    """A MATLAB file's variables; an NWB file's units, interval tables and time series."""
+    """A MATLAB file's variables; an NWB file's units, tables and time series; a sorter's units and an ALF's trials."""
     if is_mat_file(path):
         return [f"{name}: {describe(value)}" for name, value in MatFile(path).leaves.items()]
-    spikes = nwb.read_units(path)
-    lines = [f"units: {spikes.units.rows:,}, with {len(spikes.times):,} spikes", *_columns(spikes.units)]
-    tables, series = nwb.read_contents(path)
-    for name, table in tables.items():
-        lines += [f"{name}: {table.rows:,} rows", *_columns(table)]
-    return lines + [f"time series {place}: {shape}" for place, shape in series.items()]
+    if not path.is_dir():
+        series = [f"time series {place}: {shape or 'missing'}" for place, shape in nwb_series.shapes(path).items()]
+        return [*_units(nwb.read_units(path)), *_tables(nwb.read_tables(path)), *series]
+    lines = _units(read_kilosort(path)) if is_kilosort(path) else _units(read_alf(path)) if is_alf(path) else []
+    lines += _tables({"trials": read_alf_trials(path)}) if is_alf(path, "trials") else []
+    if not lines:
+        raise InputError(f"{path} is a folder, but has neither Kilosort's spike_times.npy nor the files of ALF.")
+    return lines
 
 
-def _columns(table: Table) -> list[str]:
+def _units(spikes: Spikes) -> list[str]:
+    rate = f" at {spikes.rate:g} Hz" if spikes.rate else ""
+    head = f"units: {spikes.units.rows:,}, with {len(spikes.times):,} spikes{rate}"
+    return [head, *_columns(spikes.units), *(f"note: {note}" for note in spikes.notes)]
+
+
+def _tables(tables: dict[str, ColumnTable]) -> list[str]:
+    return [line for name, table in tables.items() for line in (f"{name}: {table.rows:,} rows", *_columns(table))]
+
+
+def _columns(table: ColumnTable) -> list[str]:
     lines = []
     for name, values in table.info(np.arange(table.rows)).items():
         is_text = values.dtype.kind == "U"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, TypeGuard
 
 import numpy as np
 import scipy.io
@@ -17,10 +17,15 @@ from ..trials.hdf5 import whole
 from ..trials.limits import check_size
 from ..trials.storage import reading
 from .nwb import opened
-from .table import Table, as_cells, matches, shortlist
+from .table import ColumnTable, as_cells, matches, shortlist
+
+if TYPE_CHECKING:
+    import h5py
+
 
 _STEP = re.compile(r"[./]?\s*(\w+)\s*|[({]([^(){}]*)[)}]\s*")
 _BOUND = re.compile(r"\d+|end(?:-\d+)?")
+ABSENT = np.zeros((0, 0))  # The field of a cell's item that is no struct, or has no such field.
 _EAGER_VALUES = 2**20
 _NUMBERS = re.compile("double|single|logical|u?int(8|16|32|64)")
 
@@ -56,6 +61,9 @@ class MatFile:
 
     def has(self, name: str) -> bool:
         head = re.split("[({]", name)[0]
+        outer = self.leaves.get(head.rpartition(".")[0])  # The columns of a MATLAB table cannot be listed.
+        if isinstance(outer, _Deferred) and outer.read is None:
+            return True
         return bool(self.full_names(head)) or (head != name and any(x.startswith(f"{head}.") for x in self.leaves))
 
     def get(self, name: str) -> np.ndarray:
@@ -70,6 +78,10 @@ class MatFile:
         for field, index in _STEP.findall(text):
             if value is None:
                 break
+            if isinstance(value, _Deferred) and value.read is None:
+                self.refuse(
+                    f"{name} is in a {value.kind}, which only MATLAB reads. Save numbers, char arrays or cells."
+                )
             if field:
                 each = not isinstance(value, dict)
                 value = _field(value, field)
@@ -107,7 +119,7 @@ class MatFile:
         arrays = {name: x for name, x in self.leaves.items() if isinstance(x, np.ndarray) and x.size == rows}
         return {name: column for name, x in arrays.items() if (column := as_column(x)) is not None}
 
-    def table(self, things: str, rows: int, wanted: Sequence[str] = (), *, only_wanted: bool = False) -> Table:
+    def table(self, things: str, rows: int, wanted: Sequence[str] = (), *, only_wanted: bool = False) -> ColumnTable:
         """The variables with one value for each of ``rows`` things, by the ``wanted`` name or else their last one."""
         found = {} if only_wanted else self.columns(rows)
         columns = {}
@@ -121,7 +133,7 @@ class MatFile:
         for name, column in found.items():
             short = name.rpartition(".")[2]
             columns[short if last[short] == 1 else name] = column
-        return Table(f"the {things} of {self.path}", columns, rows, decimal=".")
+        return ColumnTable(f"the {things} of {self.path}", columns, rows, decimal=".")
 
 
 def describe(value: Value) -> str:
@@ -182,7 +194,7 @@ def _field(value: Value, name: str) -> Value | None:
         return value.get(name)
     if not isinstance(value, np.ndarray) or name not in _fields(value):
         return None
-    return _mapped(value, lambda item: np.zeros((0, 0)) if (found := _field(item, name)) is None else found)
+    return _mapped(value, lambda item: ABSENT if (found := _field(item, name)) is None else found)
 
 
 def _leaves(value: Value, name: str) -> Iterator[tuple[str, Value]]:
@@ -199,6 +211,8 @@ def _load(path: Path) -> dict[str, Any]:
         try:
             if file.read(4) != b"\x89HDF" and scipy.io.matlab.matfile_version(file)[0] < 2:
                 variables = scipy.io.loadmat(file)
+                variables |= _objects(file) if _is_object(variables.get("None")) else {}
+                variables = {name: x for name, x in variables.items() if name != "None" or not _is_object(x)}
                 return {name: _from_v5(value) for name, value in variables.items() if not name.startswith("__")}
         except Exception as error:  # SciPy lets through whatever its parsers meet: zlib's errors, IndexError and more.
             raise InputError(
@@ -209,7 +223,17 @@ def _load(path: Path) -> dict[str, Any]:
         return {name: _from_v73(file[name], path) for name in file if not name.startswith("#")}
 
 
-def _sparse(matrix: Any) -> _Deferred:
+def _is_object(value: object) -> TypeGuard[np.ndarray]:
+    return isinstance(value, scipy.io.matlab.MatlabOpaque)
+
+
+def _objects(file: BinaryIO) -> dict[str, object]:
+    """The tables, strings and other objects by their names. SciPy calls each of them None, and keeps the last."""
+    found = [scipy.io.loadmat(part)[name] for name, part in scipy.io.matlab.varmats_from_mat(file) if name == "None"]
+    return {as_cells(value["s0"])[0]: value for value in found if _is_object(value)}
+
+
+def _sparse(matrix: "scipy.sparse.csc_array") -> _Deferred:
     def read() -> np.ndarray:
         small = (matrix.data % 1 == 0).all() and ((matrix.data >= 0) & (matrix.data < 256)).all()
         dtype = np.uint8 if small else matrix.dtype
@@ -225,9 +249,12 @@ def _unwrapped(cell: np.ndarray) -> Value:
     return cell.item() if cell.size == 1 else cell
 
 
-def _from_v5(value: Any) -> Value:
+def _from_v5(value: object) -> Value:
     if scipy.sparse.issparse(value):
         return _sparse(value)
+    if _is_object(value):
+        field = next((name for name in ("s2", "_Class") if name in (value.dtype.names or ())), None)
+        return _Deferred(f"MATLAB {'object' if field is None else as_cells(value[field].ravel())[0]}")
     if type(value) is not np.ndarray or value.dtype.kind == "c":
         return _Deferred("MATLAB object or complex array")
     if value.dtype.names:
@@ -235,7 +262,7 @@ def _from_v5(value: Any) -> Value:
     return _unwrapped(_mapped(value, _from_v5)) if value.dtype == object else value
 
 
-def _from_v73(node: Any, path: Path) -> Value:
+def _from_v73(node: "h5py.Group | h5py.Dataset", path: Path) -> Value:
     """HDF5 holds MATLAB's arrays with their axes reversed, and cells as references to other arrays."""
     kind = np.asarray(node.attrs.get("MATLAB_class", "")).astype(str).item()
     if "MATLAB_sparse" in node.attrs:

@@ -10,12 +10,13 @@ from ..errors import InputError
 from ..trials import Trials
 from ..trials.binning import through_last_spike
 from ..trials.clocks import per_second, spike_seconds, widened
-from .choice import ChosenTrials, Tally, channel_info
-from .matfile import MatFile, as_column, describe, is_vector
+from .choice import ChosenTrials, channel_info, chosen_units
+from .expressions import check_stated_unit, names_in
+from .matfile import ABSENT, MatFile, as_column, describe, is_vector
 from .request import Request
 from .series import Series
 from .spikes import Spikes, ascends, from_table, from_trains, repeats, unpadded
-from .table import Table, key, shortlist, split_unit
+from .table import ColumnTable, key, shortlist, split_unit
 
 _CLOCKS = {"t", "ts", "time", "times", "timestamp", "timestamps", "timebase", "timevec", "bintimes", "bins"}
 
@@ -40,6 +41,17 @@ def clocks(file: MatFile, samples: int) -> dict[str, np.ndarray]:
     return {name: widened(x) for name, x in vectors.items() if ascends(x)}
 
 
+def trial_clocks(file: MatFile, samples: int) -> dict[str, np.ndarray]:
+    """Of each cell with a clock a trial, the first trial's. It counts from 0 unless all trials start alike."""
+    found = {}
+    for name, cell in file.leaves.items():
+        if key(split_unit(name)[0].rpartition(".")[2]) in _CLOCKS and getattr(cell, "dtype", None) == np.object_:
+            times = [x.ravel() for x in file.get(name).ravel("F") if x.dtype.kind in "iuf" and is_vector(x) and x.size]
+            if times and len(times[0]) == samples > 2 and ascends(times[0]):
+                found[name] = widened(times[0] if len({x[0] for x in times}) == 1 else times[0] - times[0][0])
+    return found
+
+
 def spike_trains(inputs: np.ndarray, request: Request) -> np.ndarray | None:
     """A cell of vectors of spike times, if that is what ``inputs`` are; None if they are in bins."""
     if "time" in (axes_of(request) or ()) or inputs.size == 0:
@@ -50,45 +62,59 @@ def spike_trains(inputs: np.ndarray, request: Request) -> np.ndarray | None:
         if is_vector(inputs):
             lines = [inputs.ravel()] if request.unit_column or (ascends(inputs.ravel()) and inputs.size > 2) else []
         else:
-            ways = (matrix for matrix in (inputs, inputs.T) if _is_padded(matrix))
-            lines = [unpadded(line) for line in next(ways, ())]
+            lines = next((trains for trains in map(unpadded, (inputs, inputs.T)) if _were_padded(trains)), [])
         return np.fromiter(lines, object, len(lines))[:, None] if lines else None
     items = inputs.ravel("F")
-    if all(x.dtype == object and x.size == items[0].size for x in items):  # A cell of cells.
+    if nested := _nested(inputs):
+        inputs = np.fromiter(nested.values(), object, len(nested))[:, None]
+    elif all(x.dtype == object for x in items):
         inputs = np.stack([x.ravel("F") for x in items])
     if not all(x.dtype.kind in "iuf" and is_vector(x) for x in inputs.flat):
         return None
-    trains = [unpadded(x.ravel()) for x in inputs.flat]
+    trains = unpadded(x.ravel() for x in inputs.flat)
     even = len({x.size for x in inputs.flat}) == 1 and inputs.flat[0].size > 20
     if sum(map(repeats, trains)) > len(trains) / 2 or (even and not all(map(ascends, trains))):
         return None
     return np.fromiter(trains, object, len(trains)).reshape(inputs.shape)
 
 
-def _is_padded(matrix: np.ndarray) -> bool:
-    """Whether each row ascends, and then is filled up with NaN or zeros, as it takes to keep trains in a matrix."""
-    if not all(ascends(unpadded(line)) for line in matrix):
-        return False
-    sizes = [len(unpadded(line)) for line in matrix]
-    return min(sizes) < max(sizes) > 3
+def _nested(inputs: np.ndarray) -> dict[tuple[int, int], np.ndarray]:
+    """The units of ``spikes{tetrode}{unit}`` by those two indices. Empty for cells of cells that make a full grid."""
+    if inputs.dtype != object or not is_vector(inputs) or not any(x.dtype == object for x in inputs.flat):
+        return {}
+    # A cell of one has been unwrapped, and a tetrode without units is an empty array.
+    cells = [list(x.ravel("F")) if x.dtype == object else [x] if x.size else [] for x in inputs.flat]
+    if all(x.dtype == object and x.size == len(cells[0]) for x in inputs.flat):
+        return {}
+    return {(i, j): x for i, cell in enumerate(cells, 1) for j, x in enumerate(cell, 1) if x is not ABSENT}
 
 
-def read_spikes(file: MatFile, trains: np.ndarray, request: Request) -> Spikes:
+def _were_padded(trains: list[np.ndarray]) -> bool:
+    """Whether the rows of a matrix ascend, and differ in length once their NaN or zeros are gone, as trains do."""
+    sizes = [len(train) for train in trains]
+    return min(sizes) < max(sizes) > 3 and all(map(ascends, trains))
+
+
+def read_spikes(file: MatFile, inputs: np.ndarray, trains: np.ndarray, request: Request) -> Spikes:
     """A session's spikes: each train is a unit, or ``--unit-column`` names the unit of each spike in the only one."""
     if request.unit_column is not None:
         units = as_column(file.get(request.unit_column))
         if trains.size != 1 or units is None or len(units) != len(trains.flat[0]):
             file.refuse(f"{request.unit_column} must name a unit for each spike time in the vector {request.inputs}.")
-        return from_table(Table(str(file.path), {"unit": units, "time": trains.flat[0]}, len(units)), "unit", "time")
+        return from_table(
+            ColumnTable(str(file.path), {"unit": units, "time": trains.flat[0]}, len(units)), "unit", "time"
+        )
     spikes = from_trains(str(file.path), np.arange(1, trains.size + 1), list(trains.ravel("F")))
     if trains.size > 1:
         columns = file.table("units", trains.size).columns
         spikes.units.columns |= {"file_id" if name == "id" else name: values for name, values in columns.items()}
+    if nested := _nested(inputs):
+        spikes.units.columns |= dict(zip(("tetrode", "cluster"), np.transpose(list(nested)), strict=True))
     spikes.stated_unit = split_unit(str(request.inputs))[1]
     return spikes
 
 
-def read_trials(file: MatFile, request: Request) -> Table | None:
+def read_trials(file: MatFile, request: Request) -> ColumnTable | None:
     """The table that the variables named in the request belong to, if there are any."""
     wanted = list(filter(file.has, request.wanted))
     rows = max((file.get(name).size for name in wanted), default=0)
@@ -117,10 +143,10 @@ def read_series(file: MatFile, request: Request, last_spike: float | None) -> Se
         clock = file.get(named)
         if clock.dtype.kind not in "iuf" or not is_vector(clock) or clock.size != samples:
             file.refuse(f"{named} is a {describe(clock)}, not one time for each of the {samples:,} target samples.")
-        times = widened(clock.ravel()) / per_second(request.time_unit)
+        times = widened(clock.ravel()) / _ticks_a_second(named, request.time_unit)
     elif found and all(np.array_equal(x, next(iter(found.values()))) for x in found.values()):
         name, clock = next(iter(found.items()))
-        times = clock / per_second(split_unit(name)[1] or request.time_unit)
+        times = clock / _ticks_a_second(name, request.time_unit)
     elif not found and last_spike is not None and 0.9 < last_spike / (samples * request.dt / 1000) <= 1.001:
         times = np.arange(samples) * request.dt / 1000
     else:
@@ -129,6 +155,14 @@ def read_series(file: MatFile, request: Request, last_spike: float | None) -> Se
             "variable of their times, or their rate from time 0 on, such as 100Hz."
         )
     return Series(str(request.targets), times, np.hstack(parts))
+
+
+def _ticks_a_second(name: str, time_unit: str | None) -> float:
+    """By the unit in a variable's name, as in ``time_ms``, or else by the one given."""
+    stated = split_unit(name)[1]
+    if stated == "samples":
+        check_stated_unit(name, stated, time_unit, "Give --time-unit {}.")
+    return per_second(time_unit if stated in (None, "samples") else stated)
 
 
 def trial_axis(file: MatFile, trains: np.ndarray, request: Request) -> int | None:
@@ -140,13 +174,16 @@ def trial_axis(file: MatFile, trains: np.ndarray, request: Request) -> int | Non
             file.refuse(f"--axes for a cell of spike times is trial,channel or channel,trial, not {request.axes!r}.")
         return axes.index("trial")
     is_list = is_vector(trains)
-    if request.trials is not None or request.continuous or (is_list and request.start and file.has(request.start)):
+    starts = [file.get(name).size for name in names_in(request.start or "") if file.has(name)]
+    is_cut = any(is_list or size not in (1, *trains.shape) for size in starts)
+    if request.trials is not None or request.continuous or is_cut:
         return None
     fits = [axis for axis in (0, 1) if name is None or trains.shape[axis] == file.get(name).size > 1]
     if trains.ndim != 2 or (len(fits) == 2 and not is_list) or (request.label and not fits and not is_list):
         file.refuse(
             f"the shapes do not show which axis of {request.inputs} ({describe(trains)}) counts trials. It needs one "
-            "label a trial, and then --axes trial,channel or --axes channel,trial if it is square."
+            "label a trial, and then --axes trial,channel or --axes channel,trial if it is square. If each cell is a "
+            "unit, give --trials or --continuous."
         )
     return fits[0] if len(fits) == 1 else None
 
@@ -160,6 +197,9 @@ def convert_trials(file: MatFile, trains: np.ndarray, request: Request) -> tuple
     request = replace(request, label=request.label or request.targets, targets=None)
     count, width = trains.shape
     rate = per_second(request.spike_time_unit or request.time_unit)
+    if request.spike_time_unit is None:
+        stated = split_unit(str(request.inputs))[1]
+        check_stated_unit(str(request.inputs), stated, request.time_unit, "Give --time-unit {}.")
     seconds = [[spike_seconds(train, rate) for train in trial] for trial in trains]
     times = np.concatenate([train for trial in seconds for train in trial])
     if len(times) == 0:
@@ -173,9 +213,7 @@ def convert_trials(file: MatFile, trains: np.ndarray, request: Request) -> tuple
     table = file.table("trials", count, names, only_wanted=count == width).with_ids(first=1)
     chosen = ChosenTrials(table, request, {} if in_turn else {"start": f"{start:.9f}s", "stop": f"{stop:.9f}s"})
     units = file.table("units", width, only_wanted=width in (1, count)).with_ids(first=1)
-    kept = Tally("units", width)
-    kept.keep_where(units, request.keep_units)
-    kept.require_some()
+    kept = chosen_units("units", units, request.keep_units)
     rows = np.flatnonzero(kept.kept)
     pools = np.split(rows, range(request.pool, len(rows), request.pool))
     events = dict(chosen.events)

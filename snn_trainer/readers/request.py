@@ -7,7 +7,10 @@ from ..errors import InputError, one_of
 from ..trials.clocks import per_second
 from .expressions import names_in
 
-USUAL_COLUMNS = {"start": ("start_time", "start"), "stop": ("stop_time", "stop", "end_time", "end")}
+USUAL_COLUMNS = {
+    "start": ("start_time", "start", "intervals_0"),
+    "stop": ("stop_time", "stop", "end_time", "end", "intervals_1"),
+}
 MATLAB_OPTIONS = ("inputs", "axes", "target_times")
 _FLAGS = {"events": "event", "keep_units": "keep-unit"}
 

@@ -1,7 +1,7 @@
 """Targets that change within a trial: a sampled signal, resampled onto the bins."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from ..errors import InputError
 from ..trials.binning import slack_of
 from ..trials.limits import check_size
-from .choice import Tally
+from .choice import DropTally
 from .labels import targets_of
 from .request import Request
-from .table import Table, shortlist
+from .table import ColumnTable, shortlist
 
 _GAP = 1.75  # Usual intervals between two samples, from which on one is missing between them.
 _MOST_STATES = 20  # Distinct whole numbers up to which one target a step is a class.
@@ -20,11 +20,21 @@ _MOST_STATES = 20  # Distinct whole numbers up to which one target a step is a c
 
 @dataclass
 class Series:
-    """(n, K) ``values``, NaN where they were not measured, at (n,) ``times`` in seconds."""
+    """(n, K) ``values``, NaN where they were not measured, at (n,) ``times`` in seconds.
+
+    Attributes:
+        held: each value lasts until the next, and the last for one usual interval or, if ``endless``, for ever.
+        numbers_things: the values stand for images or the like, and so are classes.
+        turns: the size of a full turn, for each component that is an angle.
+    """
 
     name: str
     times: np.ndarray
     values: np.ndarray
+    held: bool = False
+    endless: bool = False
+    numbers_things: bool = False
+    turns: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         known = np.isfinite(self.times)
@@ -43,15 +53,32 @@ class Series:
     def span(self) -> tuple[float, float]:
         return float(self.times[0]), float(self.times[-1]) + self.interval * (1 - 1e-3)
 
+    @property
+    def is_even(self) -> bool:
+        """Whether nearly all samples are equally far apart."""
+        return bool(np.mean(np.abs(np.diff(self.times) / self.interval - 1) < 0.1) > 0.9)
+
+    def on_the_circle(self) -> "Series":
+        """With each angle as its cosine and its sine, which can be averaged and regressed on where angles cannot."""
+        columns = []
+        for component, column in enumerate(self.values.T):
+            turn = self.turns.get(component)
+            columns += [column] if turn is None else [part(2 * np.pi * column / turn) for part in (np.cos, np.sin)]
+        return replace(self, values=np.column_stack(columns), turns={})
+
     def resampled(self, start: float, steps: int, dt: float, *, states: bool) -> np.ndarray:
         """(steps, K) values in bins of ``dt`` ms from ``start`` on, NaN in a gap.
 
         A bin takes the mean of its samples, if it has at least half of those that fit in it. Where samples are
         further apart than bins, it takes the line between the two around its middle. ``states`` are never mixed: a
-        bin takes the last one at or before its middle.
+        bin takes the last one at or before its middle, as it does of a series that is ``held``.
         """
         edges = start + np.arange(steps + 1) * dt / 1000
         middles = edges[:-1] + dt / 2000
+        if self.held:
+            last = np.searchsorted(self.times, middles + slack_of(middles, middles)) - 1
+            known = (last >= 0) & (self.endless | (middles <= self.span[1]))
+            return np.where(known[:, None], self.values[last], np.nan)
         after = np.searchsorted(self.times, middles + slack_of(middles, middles)).clip(1, len(self.times) - 1)
         span = self.times[after] - self.times[after - 1]
         share = (middles - self.times[after - 1]) / np.where(span > 0, span, np.inf)
@@ -86,6 +113,22 @@ def is_one_hot(values: np.ndarray) -> bool:
     return values.shape[1] > 1 and bool(np.isin(values, (0, 1)).all()) and values.sum(1).max(initial=0) == 1
 
 
+def step_mask(lengths: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Bool (N, T), from whether each of all trials' steps, end to end, is ``scored``."""
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    mask[mask.copy()] = scored
+    return mask
+
+
+def unscored(lengths: np.ndarray, unusable: dict[str, np.ndarray]) -> tuple[np.ndarray | None, list[str]]:
+    """The mask of trials without per-step targets, and lines for the report. See ``step_targets``."""
+    steps = DropTally("steps to score", int(lengths.sum()))
+    for reason, bad in unusable.items():
+        steps.keep(~bad, f"{reason}; they stay in the trials, unscored")
+    steps.require_some()
+    return (None, []) if steps.kept.all() else (step_mask(lengths, steps.kept).T, steps.lines())
+
+
 def step_targets(
     per_trial: Sequence[np.ndarray], request: Request, unusable: dict[str, np.ndarray], *, classes: bool
 ) -> tuple[dict[str, Any], list[str]]:
@@ -96,7 +139,7 @@ def step_targets(
     name = str(request.targets)
     values = np.concatenate(per_trial)
     lengths = np.array([len(trial) for trial in per_trial])
-    steps = Tally("steps with a target", len(values))
+    steps = DropTally("steps with a target", len(values))
     if classes and values.shape[1] > 1:
         if not is_one_hot(np.nan_to_num(values)):
             raise InputError(f"--classes needs one target a step, but {name} has {values.shape[1]}.")
@@ -112,7 +155,7 @@ def step_targets(
     lines = steps.lines()
     names = None
     if classes:
-        column = Table(name, {name: values[:, 0]}, len(values))
+        column = ColumnTable(name, {name: values[:, 0]}, len(values))
         scored, names = targets_of(column, name, steps.kept, request.classes, request.regression)
         lines.append(f"note: {name} is taken as a class at each step; --regression takes numbers as values")
     else:
@@ -125,8 +168,7 @@ def step_targets(
             which = shortlist(np.flatnonzero(constant) + 1)
             lines.append(f"note: of the {len(constant)} values of {name}, number {which} never changes and is left out")
     check_size("The targets", (lengths.max(), len(lengths), *scored.shape[1:]), np.float32)
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    mask[mask.copy()] = steps.kept
+    mask = step_mask(lengths, steps.kept)
     targets = np.zeros(mask.shape + scored.shape[1:], scored.dtype)
     targets[mask] = scored
     mask_or_none = None if steps.kept.all() else mask.T

@@ -11,20 +11,23 @@ from ..trials.clocks import check_pace, likely_unit, pace, per_second, spike_int
 from ..trials.contents import around
 from ..trials.core import from_contents
 from ..trials.limits import MAX_BINS, check_size
+from ..trials.origins import spans
 from ..trials.store import Events
-from .choice import ChosenTrials, Tally, channel_info, overlapping
+from .choice import ChosenTrials, DropTally, channel_info, chosen_units, named_by_id, overlapping
 from .expressions import check_stated_unit
+from .observation import unobserved, worth_keeping
 from .request import Request
-from .series import Series, are_classes, step_targets
+from .series import Series, are_classes, step_mask, step_targets, unscored
 from .spikes import Spikes
-from .table import Table, shortlist
+from .table import ColumnTable, shortlist
 
 MAX_CONTINUOUS_BINS = 20_000_000
 _SILENCE = 10.0  # Seconds before the first spike and after the last one, beyond which nothing was being recorded.
+_UNOBSERVED = "outside the units' obs_intervals (--keep-invalid takes that time for silence)"
 
 
 def convert_session(
-    spikes: Spikes, table: Table | None, series: Series | None, request: Request, dense: bool
+    spikes: Spikes, table: ColumnTable | None, series: Series | None, request: Request, dense: bool
 ) -> tuple[Trials, list[str]]:
     """The table's trials or, without a table, one recording. ``dense`` says that they will be saved as a .npz."""
     session = Session(spikes, request)
@@ -39,11 +42,8 @@ def convert_session(
                 "of its times as --time-unit and the spikes' as --spike-time-unit, or a part with --start and --stop."
             )
         span = {"start": f"{first:.17g}s", "stop": f"{last:.17g}s"}
-    table = (table or Table("A session without --trials", {}, 1)).with_ids()
-    invalid = None if spikes.invalid is None else spikes.invalid / per_second(request.time_unit)
-    if invalid is not None and (request.keep_invalid or (continuous and series is None)):
-        session.notes.append(f"the file lists {len(invalid):,} invalid_times, which are used like any other time")
-        invalid = None
+    table = (table or ColumnTable("A session without --trials", {}, 1)).with_ids()
+    invalid = None if spikes.invalid is None or request.keep_invalid else spikes.invalid / per_second(request.time_unit)
     chosen = ChosenTrials(table, request, span, None if continuous else invalid)
     start, stop = chosen.start, chosen.stop
     if spikes.has_trial_column and len(start) > 1 and np.ptp(start) < np.min(stop - start) / 2:
@@ -54,8 +54,13 @@ def convert_session(
     overlong = chosen.overlong()
     try:
         session.check_clock(start, stop)
+        limit = MAX_CONTINUOUS_BINS if continuous else MAX_BINS
+        if session.observed is not None:
+            session.keep_observed(start, stop)
+            _keep_observed(chosen, session, Bins(start, stop, request.dt, 1, limit))
+            start, stop = chosen.start, chosen.stop
         channels = -(-len(session.ids) // request.pool)
-        bins = Bins(start, stop, request.dt, channels, limit=MAX_CONTINUOUS_BINS if continuous else MAX_BINS)
+        bins = Bins(start, stop, request.dt, channels, limit)
         longest = int(bins.lengths.max())
         if dense:
             check_size("Dense inputs", (longest, len(start), channels), np.uint8, "Take wider bins, or save as .h5.")
@@ -67,20 +72,60 @@ def convert_session(
 
     rest: dict[str, Any] = {"targets": chosen.targets, "classes": chosen.classes}
     lines = [*([] if continuous else chosen.tally.lines()), *session.lines()]
-    if series is not None:
-        classes = are_classes(series.values, request)
-        values = [
-            series.resampled(at, n, request.dt, states=classes) for at, n in zip(start, bins.lengths, strict=True)
-        ]
-        unusable = session.unrecorded(start[0] + np.arange(longest + 1) * bins.width, invalid) if continuous else {}
-        rest, report = step_targets(values, request, unusable, classes=classes)
-        lines += report
+    unusable = session.unobserved_steps(bins) | (session.unrecorded_steps(bins, invalid) if continuous else {})
+    if series is None:
+        rest["mask"], report = unscored(bins.lengths, unusable)
+    else:
+        rest, report = _series_targets(series, bins, request, unusable)
+    lines += report
     if continuous:
         lines.append(f"note: this is one continuous recording, from {start[0]:,.6g} to {stop[0]:,.6g} s")
     else:
-        rest |= {"events": {name: bins.steps(at) for name, at in chosen.events.items()}, "info": chosen.info}
+        rest |= {
+            "events": {name: bins.steps(at) for name, at in chosen.events.items()},
+            "info": chosen.info,
+            "origins": _origins(bins, store),
+        }
     contents = around(store, longest, dt=request.dt, channel_info=session.channel_info, continuous=continuous, **rest)
     return from_contents(contents), lines + [f"note: {note}" for note in [*chosen.notes, overlong] if note]
+
+
+def _keep_observed(chosen: ChosenTrials, session: "Session", bins: Bins) -> None:
+    """Drop the trials in which no step from the onset on was recorded."""
+    observed = step_mask(bins.lengths, ~session.unobserved_steps(bins)[_UNOBSERVED])
+    onsets = bins.steps(chosen.events.get("onset", bins.start))
+    chosen.keep((observed & (np.arange(observed.shape[1]) >= onsets[:, None])).any(1), f"that lie {_UNOBSERVED}")
+
+
+def _series_targets(
+    series: Series, bins: Bins, request: Request, unusable: dict[str, np.ndarray]
+) -> tuple[dict[str, Any], list[str]]:
+    classes = (series.numbers_things and not request.regression) or are_classes(series.values, request)
+    notes = []
+    if series.turns and not classes:
+        series = series.on_the_circle()
+        notes.append(f"note: each angle of {series.name} becomes two targets, its cosine and its sine")
+    values = [
+        series.resampled(at, n, request.dt, states=classes) for at, n in zip(bins.start, bins.lengths, strict=True)
+    ]
+    targets, report = step_targets(values, request, unusable, classes=classes)
+    return targets, report + notes
+
+
+def _origins(bins: Bins, store: Events) -> np.ndarray | None:
+    """Where in the session each trial lies, if some overlap, so that a split can keep those apart."""
+    order = bins.start.argsort()
+    if not (bins.start[order][1:] < (bins.stop - bins.slack)[order][:-1]).any():
+        return None
+    firsts = np.floor((bins.start - bins.start.min() + bins.slack) / bins.width).astype(np.int64)
+    return spans([sum(map(store.digest, range(len(order))))] * len(order), firsts, bins.lengths)
+
+
+def _edges(bins: Bins) -> tuple[np.ndarray, np.ndarray]:
+    """When each of all trials' steps, end to end, starts and stops."""
+    check_size("The trials' steps", (int(bins.lengths.sum()),), np.float64, "Take wider bins.")
+    start = np.concatenate([at + np.arange(n) * bins.width for at, n in zip(bins.start, bins.lengths, strict=True)])
+    return start, np.minimum(start + bins.width, bins.stop.repeat(bins.lengths))
 
 
 class Session:
@@ -93,24 +138,27 @@ class Session:
         self.unit_known = own_unit is not None or spikes.rate is not None
         self.rate = spikes.rate or per_second(own_unit or time_unit)
         if spikes.rate is not None and own_unit is not None and per_second(own_unit) != spikes.rate:
-            self.notes.append(f"spike times are read in {own_unit}, though params.py says {spikes.rate:g}Hz")
+            self.notes.append(f"spike times are read in {own_unit}, though the files say {spikes.rate:g}Hz")
             self.rate = per_second(own_unit)
         if not self.unit_known:
             advice = "Give --time-unit {}, or --spike-time-unit if the trials' times are in another unit."
             check_stated_unit("The spikes' time", spikes.stated_unit, time_unit, advice)
 
-        self.units = Tally("units", spikes.units.rows)
-        self.units.keep_where(spikes.units, request.keep_units)
-        self.units.require_some()
-        order = spikes.ascending()
-        order = order[self.units.kept[order]]
-        self.ids = spikes.units.columns["id"][order].tolist()
-        self.observed = None if spikes.observed is None else [spikes.observed[row] / self.rate for row in order]
-        self.channel_info = channel_info(spikes.units, order, request.pool)
-        if "group" in spikes.units.columns and (noise := np.sum(spikes.units.columns["group"][order] == "noise")):
-            self.notes.append(f"{noise} of the units are labelled noise; --keep-unit 'group!=noise' drops them")
+        self._source = spikes
+        self._request = request
+        self.units = chosen_units("units", spikes.units, request.keep_units)
+        self._take_kept()
 
-        self.spikes = Tally("spikes", len(spikes.times))
+    def _take_kept(self) -> None:
+        spikes = self._source
+        order = spikes.ascending()
+        self._order = order = order[self.units.kept[order]]
+        self.ids = spikes.units.columns["id"][order].tolist()
+        self.observed: list[np.ndarray] | None = None
+        if spikes.observed is not None and not self._request.keep_invalid:
+            self.observed = [spikes.observed[row] / self.rate for row in order]
+        self.channel_info = channel_info(spikes.units, order, self._request.pool)
+        self.spikes = DropTally("spikes", len(spikes.times))
         self.spikes.keep(self.units.kept[spikes.rows], "of dropped units")
         self.spikes.keep(np.isfinite(spikes.times), "that have no finite time")
         self.spikes.require_some()
@@ -167,30 +215,39 @@ class Session:
             f"{bins.start.min():,.6g} to {bins.stop.max():,.6g} s. Are they on one clock, and in one unit?"
         )
         if total > np.count_nonzero(inside):
-            self.notes.append(f"trials overlap and each counts the spikes they share, which makes {total:,} in all")
+            self.notes.append(
+                f"trials overlap and each counts the spikes they share, which makes {total:,} in all; "
+                "a split trains on none that overlaps a held-out one"
+            )
         if (after == first).any():
             self.notes.append(f"{np.count_nonzero(after == first):,} of the kept trials have no spikes")
-        self._note_unobserved(bins)
-        spans = enumerate(map(slice, first, after))
-        positions = [np.sort(bins.positions(i, self.times[span], self.channels[span] // pool)) for i, span in spans]
+        parts = enumerate(map(slice, first, after))
+        positions = [np.sort(bins.positions(i, self.times[part], self.channels[part] // pool)) for i, part in parts]
         return Events.of(positions, bins.lengths, bins.channels)
 
-    def _note_unobserved(self, bins: Bins) -> None:
-        units = zip(self.ids, self.observed or (), strict=False)
-        absent = [unit for unit, spans in units if len(spans) and not overlapping(spans, bins.start, bins.stop).all()]
-        if absent:
-            self.notes.append(f"by their obs_intervals, units {shortlist(absent)} were not recorded in some trials")
+    def keep_observed(self, start: np.ndarray, stop: np.ndarray) -> None:
+        """Drop the units that would cost more of the trials' time than they are worth."""
+        assert self.observed is not None
+        asked = named_by_id(self._source.units, self._request.keep_units)[self._order]
+        worth = worth_keeping(self.observed, start, stop, asked)
+        if not worth.all():
+            names = shortlist(unit for unit, kept in zip(self.ids, worth, strict=True) if not kept)
+            good = np.isin(np.arange(len(self.units.kept)), self._order[worth])
+            self.units.keep(good, f"whose obs_intervals miss much of the trials ({names})")
+            self._take_kept()
 
-    def unrecorded(self, edges: np.ndarray, invalid: np.ndarray | None) -> dict[str, np.ndarray]:
-        """The bins between these edges whose spikes cannot be trusted, by reason."""
-        start, stop = edges[:-1], edges[1:]
+    def unobserved_steps(self, bins: Bins) -> dict[str, np.ndarray]:
+        """Of all trials' steps, end to end, those in which some unit was not recorded, under that reason."""
+        return {} if self.observed is None else {_UNOBSERVED: overlapping(unobserved(self.observed), *_edges(bins))}
+
+    def unrecorded_steps(self, bins: Bins, invalid: np.ndarray | None) -> dict[str, np.ndarray]:
+        """Likewise the other steps of a continuous recording whose spikes cannot be trusted, by reason."""
+        start, stop = _edges(bins)
         reasons = {
             "long before or after all spikes": (stop < self.times[0] - _SILENCE) | (start > self.times[-1] + _SILENCE)
         }
         if invalid is not None:
             reasons["in the file's invalid_times (--keep-invalid scores them)"] = overlapping(invalid, start, stop)
-        if self.observed and all(map(len, self.observed)):
-            reasons["outside every unit's obs_intervals"] = ~overlapping(np.concatenate(self.observed), start, stop)
         return reasons
 
     def lines(self) -> list[str]:

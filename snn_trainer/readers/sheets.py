@@ -1,4 +1,4 @@
-"""Finding the table in a CSV, TSV, text or xlsx file."""
+"""Finding the table in a CSV, TSV, text, xlsx or Parquet file."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +19,10 @@ from ..errors import InputError, require
 from ..trials.limits import check_size
 from ..trials.storage import reading
 from .numerals import is_missing, is_number
-from .table import ShapeError, Table, key, split_unit
+from .table import ColumnTable, ShapeError, key, split_unit
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_TEXT_BYTES = 512 * 2**20
 _SAMPLE_LINES = 200
@@ -46,7 +50,7 @@ class Sheet:
     def semicolons(self) -> bool:
         return self.delimiter in (";", _NONE)
 
-    def table(self) -> Table:
+    def table(self) -> ColumnTable:
         """The rows below the header, which is the row with most of the wanted names, wherever that is."""
         cells = self.cells
         body = ~self.comment
@@ -65,7 +69,9 @@ class Sheet:
                 body[header + 1] = False
         cells, lines = cells[body], self.lines[body]
         width = max((number + 1 for number, name in enumerate(names) if name), default=0)
-        table = Table(self.source, {}, len(cells), lines, self.decimal, self.semicolons, headed=header is not None)
+        table = ColumnTable(
+            self.source, {}, len(cells), lines, self.decimal, self.semicolons, headed=header is not None
+        )
         if table.headed and self._has_row_names(cells, width):
             table.notes.append(f"the header of {self.source} is one name short, so each row starts with its own name")
             names = ["", *names]
@@ -84,6 +90,7 @@ class Sheet:
         table.columns = {name: cells[:, at] for at, name in enumerate(names) if name and name not in table.unusable}
         if width and not names[0] and (cells[:, 0] != "").all():
             table.row_names = cells[:, 0]
+        table.read_durations()
         return table
 
     def _has_row_names(self, cells: np.ndarray, width: int) -> bool:
@@ -96,6 +103,25 @@ class Sheet:
         counted = all(name.isdecimal() and int(name) <= 10 * len(cells) for name in cells[:, 0])
         split_number = self.delimiter == "," and not any("." in cell for cell in cells[:_SAMPLE_LINES].flat)
         return bool(extra[:, 0].all()) and counted and not split_number
+
+
+def read_table(path: Path, wanted: Collection[str], decimal: str | None) -> ColumnTable:
+    if is_parquet(path):
+        return ColumnTable.of(str(path), read_parquet(path))
+    return read_sheet(path, wanted, decimal).table()
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".pqt", ".parquet")
+
+
+def read_parquet(path: Path) -> "pd.DataFrame":
+    pandas, arrow = require("pandas", "parquet"), require("pyarrow", "parquet")
+    with reading(path):
+        try:
+            return pandas.read_parquet(path, engine="pyarrow")
+        except (arrow.ArrowException, OSError) as error:
+            raise InputError(f"this is not a whole Parquet file ({error}).") from None
 
 
 def read_sheet(path: Path, wanted: Collection[str], decimal: str | None, *, one_column: bool = False) -> Sheet:

@@ -1,19 +1,23 @@
 """Choosing the reader for what the user named."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from ..errors import InputError
-from ..trials.storage import reading
+from ..trials.storage import PathLike, reading
 from . import matlab, nwb
+from .alf import is_alf, read_alf, read_alf_trials
 from .matfile import MatFile
 from .request import Request
-from .sheets import read_sheet
-from .sorters import is_alf, is_kilosort, read_alf, read_alf_trials, read_kilosort
+from .sheets import is_parquet, read_parquet, read_sheet, read_table
+from .sorters import is_kilosort, read_kilosort
 from .spikes import Spikes, from_table, read_unit_files, spike_columns
-from .table import Table, shortlist
-from .wide import from_columns, from_sheet
+from .table import ColumnSource, ColumnTable, shortlist
+from .wide import from_columns, from_lists, from_sheet
+
+SpikeSource: TypeAlias = "PathLike | Sequence[PathLike] | ColumnSource"
 
 _UNIT_FILES = (".txt", ".csv", ".tsv", ".dat", ".npy", ".xlsx", ".gz", ".bz2", ".xz")
 _COLUMN_OPTIONS = ("unit_column", "time_column", "units_in")
@@ -31,7 +35,7 @@ def is_mat_file(path: Path) -> bool:
     return path.suffix.lower() == ".mat" and not path.is_dir()
 
 
-def read_spikes(source: Any, request: Request) -> Spikes:
+def read_spikes(source: SpikeSource, request: Request) -> Spikes:
     if isinstance(source, list | tuple):
         files = [file for file in map(as_path, source) if file]
         if not files or len(files) < len(source):
@@ -39,9 +43,10 @@ def read_spikes(source: Any, request: Request) -> Spikes:
         _refuse_sessions(files)
         return _unit_files(files, request)
     path = as_path(source)
-    if path is None:
-        wide = from_columns(source, request)
-        return wide or from_table(Table.of("spikes", source), request.unit_column, request.time_column)
+    if path is None or is_parquet(path):
+        columns = source if path is None else read_parquet(path)
+        wide = from_lists(columns, request) or from_columns(columns, request)
+        return wide or from_table(ColumnTable.of("spikes", columns), request.unit_column, request.time_column)
     with reading(path):
         _refuse_zarr(path)
         if path.suffix.lower() == ".npz":
@@ -104,14 +109,14 @@ def _folder(folder: Path, request: Request) -> Spikes:
     return spikes
 
 
-def read_trials(session: Path | None, request: Request) -> Table | None:
+def read_trials(session: Path | None, request: Request) -> ColumnTable | None:
     """The table of trials that was named, or that of the NWB file ``session``. None if there is none."""
     source = request.trials
     path = as_path(source)
     if request.continuous:
         return None
     if source is not None and path is None:
-        return Table.of("trials", source)
+        return ColumnTable.of("trials", source)
     if session is not None and (path is None or not (path.is_file() or is_alf(path, "trials"))):
         optional = source is None and (request.targets is not None or None not in (request.start, request.stop))
         return nwb.read_intervals(session, "trials" if source is None else str(source), optional=optional)
@@ -120,10 +125,10 @@ def read_trials(session: Path | None, request: Request) -> Table | None:
     with reading(path):
         _refuse_zarr(path)
     if is_hdf5_file(path):
+        if session is not None:
+            nwb.check_same_clock(session, path)
         return nwb.read_intervals(path, "trials")
     if is_mat_file(path):
         file = MatFile(path)
         return matlab.read_trials(file, request) or file.refuse("name its variables with --start and --stop.")
-    return (
-        read_alf_trials(path) if is_alf(path, "trials") else read_sheet(path, request.wanted, request.decimal).table()
-    )
+    return read_alf_trials(path) if is_alf(path, "trials") else read_table(path, request.wanted, request.decimal)

@@ -1,7 +1,7 @@
 """A session's spikes, from a table of (unit, time) or from one file of times for each unit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..trials.npz import check_header
 from ..trials.storage import reading
 from .sheets import read_sheet
-from .table import ShapeError, Table, as_cells, matches, shortlist, split_unit, twins
+from .table import ColumnTable, ShapeError, as_cells, matches, shortlist, split_unit, twins
 
 UNIT_COLUMNS = (
     "unit", "unit_id", "units", "unit_ids", "unit_index", "unit_name", "cluster", "cluster_id", "clusters",
@@ -27,7 +27,7 @@ _SITE_COLUMNS = ("channel", "channel_id", "electrode", "tetrode", "shank", "prob
 class Spikes:
     times: np.ndarray
     rows: np.ndarray  # Each spike's row in ``units``.
-    units: Table  # One row a unit, with the column "id".
+    units: ColumnTable  # One row a unit, with the column "id".
     rate: float | None = None  # Ticks a second, if the files state it.
     stated_unit: str | None = None  # What the time column's header says.
     has_trial_column: bool = False
@@ -44,8 +44,8 @@ class Spikes:
         return np.array(sorted(range(len(ids)), key=keys.__getitem__), int)
 
 
-def units_table(source: str, ids: np.ndarray) -> Table:
-    return Table(f"the units of {source}", {"id": as_cells(ids)}, len(ids))
+def units_table(source: str, ids: np.ndarray) -> ColumnTable:
+    return ColumnTable(f"the units of {source}", {"id": as_cells(ids)}, len(ids))
 
 
 def spike_columns(unit_column: str | None, time_column: str | None) -> list[str]:
@@ -60,13 +60,24 @@ def from_trains(source: str, ids: np.ndarray, trains: Sequence[np.ndarray]) -> S
     return Spikes(times, rows, units_table(source, ids))
 
 
-def unpadded(train: np.ndarray) -> np.ndarray:
-    """Times without the NaN or zeros that fill them up to a common length."""
-    filled = np.flatnonzero((train != 0) & ~np.isnan(train))
-    if len(filled) == 0:
-        return train[: int(np.count_nonzero(train == 0) == 1)]
-    train = train[: filled[-1] + 1]
-    return train[~np.isnan(train)]
+def unpadded(trains: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Times without the NaN or zeros that fill them up to a common length.
+
+    One last 0 is a spike, unless its train is full and some full train ends in zeros that cannot be spikes.
+    """
+    given = list(trains)
+    known = [train[~np.isnan(train)] for train in given]
+    sizes = [len(np.trim_zeros(train, "b")) for train in known]
+    is_even = len({len(train) for train in given}) == 1
+    full = [is_even and len(train) > 0 and train[-1] == 0 for train in given]
+    pads_with_zeros = any(
+        is_full and (len(train) - size > 1 or (size > 0 and train[size - 1] > 0))
+        for is_full, train, size in zip(full, known, sizes, strict=True)
+    )
+    return [
+        train[:size] if len(train) - size > 1 or (is_full and pads_with_zeros) else train
+        for is_full, train, size in zip(full, known, sizes, strict=True)
+    ]
 
 
 def ascends(times: np.ndarray) -> bool:
@@ -79,7 +90,7 @@ def repeats(times: np.ndarray) -> bool:
     return len(known) > 3 and len(np.unique(known)) <= len(known) / 2
 
 
-def from_table(table: Table, unit_column: str | None, time_column: str | None) -> Spikes:
+def from_table(table: ColumnTable, unit_column: str | None, time_column: str | None) -> Spikes:
     if table.rows == 0:
         raise InputError(f"{table.source} holds no spikes.")
     lone = len(table.columns) == 1 and not table.unusable and not _named(table, UNIT_COLUMNS + _WEAK_UNIT_COLUMNS)
@@ -107,10 +118,11 @@ def from_table(table: Table, unit_column: str | None, time_column: str | None) -
     for name, cells in table.columns.items():
         if first is not None and name not in (time, "id", *parts) and (cells[first][rows] == cells).all():
             units.columns[name] = cells[first]
-    return Spikes(times, rows, units, stated_unit=split_unit(time)[1], has_trial_column=per_trial, notes=table.notes)
+    rate = 1.0 if time in table.in_seconds else None
+    return Spikes(times, rows, units, rate, split_unit(time)[1], has_trial_column=per_trial, notes=table.notes)
 
 
-def _unit_columns(table: Table, given: str | None) -> list[str]:
+def _unit_columns(table: ColumnTable, given: str | None) -> list[str]:
     """The columns that together name a unit."""
     if given is not None:
         return [table.find(name.strip()) for name in ([given] if given in table.columns else given.split("+"))]
@@ -125,7 +137,7 @@ def _unit_columns(table: Table, given: str | None) -> list[str]:
     return [unit]
 
 
-def _units(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
+def _units(table: ColumnTable, column: str) -> tuple[np.ndarray, np.ndarray]:
     """A column's distinct ids, and which of them each row has."""
     ids = table.values(column)
     nameless = ids == "" if ids.dtype.kind == "U" else ~np.isfinite(ids)
@@ -144,11 +156,11 @@ def _units(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     return names, rows
 
 
-def _named(table: Table, names: Sequence[str]) -> list[str]:
+def _named(table: ColumnTable, names: Sequence[str]) -> list[str]:
     return sorted({found for name in names for found in matches(name, [*table.columns, *table.unusable])})
 
 
-def _column(table: Table, given: str | None, known: Sequence[str], role: str) -> str:
+def _column(table: ColumnTable, given: str | None, known: Sequence[str], role: str) -> str:
     found = [given] if given is not None else _named(table, known)
     if len(found) != 1:
         problem = f"the {role} could be any of {found}" if found else f"no column is named like {role!r}"
@@ -156,7 +168,7 @@ def _column(table: Table, given: str | None, known: Sequence[str], role: str) ->
     return table.find(found[0])
 
 
-def _by_content(table: Table) -> tuple[str, str]:
+def _by_content(table: ColumnTable) -> tuple[str, str]:
     """Of two nameless columns, the times are the one with fractions."""
     columns = {name: table.values(name) for name in table.columns}
     fractional = [name for name, x in columns.items() if x.dtype.kind == "f" and (x[np.isfinite(x)] % 1 != 0).any()]
@@ -188,7 +200,7 @@ def read_unit_files(paths: Sequence[Path], time_column: str | None, decimal: str
         lone = next(iter(table.columns)) if len(table.columns) == 1 else None
         name = _column(table, time_column or lone, TIME_COLUMNS, "time")
         trains.append(table.numbers(name))
-        stated.add(split_unit(name)[1])
+        stated.add("s" if name in table.in_seconds else split_unit(name)[1])
     stated.discard(None)
     if len(stated) > 1:
         raise InputError(f"The files' headers name different units of time: {sorted(map(str, stated))}.")

@@ -5,13 +5,20 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from ..trials.checks import as_array
+from ..trials.clocks import stated_seconds
 from . import numerals
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ColumnSource: TypeAlias = "Mapping[str, ArrayLike] | pd.DataFrame"
 
 _UNITS = {
     "s": "s sec secs seconds",
@@ -21,6 +28,7 @@ _UNITS = {
     "samples": "sample samples ticks",
 }
 _UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in spellings.split()}
+_TIMEDELTA = re.compile(r"(-?\d+) days \+?(\d\d):(\d\d):(\d\d(?:\.\d+)?)")
 
 
 class ShapeError(InputError):
@@ -60,7 +68,7 @@ def matches(wanted: str, names: Collection[str]) -> list[str]:
 
 
 @dataclass
-class Table:
+class ColumnTable:
     """Columns of numbers, or of text cells that are read as numbers when asked."""
 
     source: str
@@ -73,23 +81,48 @@ class Table:
     unusable: dict[str, str] = field(default_factory=dict)  # Columns that cannot be read, and why.
     row_names: np.ndarray | None = None  # A DataFrame's index, or a first column without a name.
     notes: list[str] = field(default_factory=list)
+    in_seconds: set[str] = field(default_factory=set)  # Columns that were timedeltas, whatever unit the others have.
 
     @staticmethod
-    def of(source: str, columns: Any) -> "Table":
+    def of(source: str, columns: ColumnSource) -> "ColumnTable":
         """From a DataFrame or a mapping of columns."""
         if not isinstance(columns, Mapping) and not hasattr(columns, "columns"):
             raise InputError(
                 f"{source} must be a path, a DataFrame or a dict of columns, not {type(columns).__name__}."
             )
-        arrays = {str(name): as_array(f"{source}[{name!r}]", columns[name]) for name in columns}
+        columns = columns.to_dataframe() if hasattr(columns, "to_dataframe") else columns
+        names = list(columns if isinstance(columns, Mapping) else columns.columns)
+        arrays = {str(name): _as_column(f"{source}[{name!r}]", columns[name]) for name in names}
         shapes = {array.shape for array in arrays.values()}
         if len(shapes) != 1 or len(next(iter(shapes))) != 1:
             raise InputError(f"{source} needs one-dimensional columns of one length, not of shapes {sorted(shapes)}.")
-        table = Table(source, {name: as_cells(array) for name, array in arrays.items()}, shapes.pop()[0])
-        table.row_names = as_cells(np.asarray(columns.index)) if hasattr(columns, "iloc") else None
+        table = ColumnTable(source, {}, shapes.pop()[0])
+        for name, array in arrays.items():
+            if (seconds := stated_seconds(array)) is not None:
+                table.columns[name] = seconds
+                table.in_seconds.add(name)
+            elif not holds_lists(array):
+                table.columns[name] = as_cells(array)
+            elif (lone := _lone_values(array)) is not None:
+                table.columns[name] = as_cells(lone)
+            else:
+                table.unusable[name] = "holds a list for each row, not one value"
+        if not isinstance(columns, Mapping) and hasattr(columns, "iloc"):
+            table.row_names = as_cells(np.asarray(columns.index))
+        table.read_durations()
         return table
 
-    def with_ids(self, first: int = 0) -> "Table":
+    def read_durations(self) -> None:
+        """Turn into seconds each column of timedeltas as pandas prints them, such as ``0 days 00:00:01.5``."""
+        for name, cells in self.columns.items():
+            if cells.dtype == object and any(map(_TIMEDELTA.fullmatch, cells[:100])):
+                found = [_TIMEDELTA.fullmatch(cell) for cell in cells]
+                if all(match or cell in ("", "NaT") for match, cell in zip(found, cells, strict=True)):
+                    parts = np.array([match.groups() if match else ["nan"] * 4 for match in found], float)
+                    self.columns[name] = parts @ [86_400, 3600, 60, 1]
+                    self.in_seconds.add(name)
+
+    def with_ids(self, first: int = 0) -> "ColumnTable":
         """With a column ``id``: the table's own, else its rows' names, else their numbers from ``first`` on."""
         own = matches("id", self.columns)
         ids = np.arange(first, first + self.rows) if self.row_names is None else self.row_names
@@ -198,6 +231,28 @@ class Table:
         )
 
 
+def holds_lists(column: np.ndarray) -> bool:
+    return column.dtype == object and any(_is_list(cell) for cell in column.flat[:1000])
+
+
+def _is_list(cell: object) -> bool:
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
+
+
+def _as_column(name: str, values: ArrayLike) -> np.ndarray:
+    if isinstance(values, list | tuple) and values and _is_list(values[0]):
+        return np.fromiter(values, object, len(values))
+    return as_array(name, values)
+
+
+def _lone_values(column: np.ndarray) -> np.ndarray | None:
+    """The number or word in each of a column's lists, if none holds more than that."""
+    if not all(isinstance(cell, list | tuple | np.ndarray) and len(cell) <= 1 for cell in column):
+        return None
+    values = [cell[0] if len(cell) else None for cell in column]
+    return np.array(values, object) if all(x is None or np.isscalar(x) for x in values) else None
+
+
 def as_cells(array: np.ndarray) -> np.ndarray:
     """Numbers as they are; anything else as an object array of ``str``."""
     if array.dtype.kind in "iuf":
@@ -208,6 +263,6 @@ def as_cells(array: np.ndarray) -> np.ndarray:
     return np.array([cell.strip() for cell in cells], object)
 
 
-def shortlist(values: Iterable[Any], most: int = 12) -> str:
+def shortlist(values: Iterable[object], most: int = 12) -> str:
     names = [f"{value:.15g}" if isinstance(value, float) else str(value) for value in values]
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

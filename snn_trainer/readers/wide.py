@@ -1,18 +1,20 @@
 """Tables that give each unit a column of spike times, or a row."""
 
 import re
-from collections.abc import Mapping
-from itertools import zip_longest
+from collections.abc import Iterable, Mapping
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from ..trials.checks import as_numbers
+from ..trials.clocks import stated_seconds
 from . import numerals
 from .request import Request
 from .sheets import Sheet
 from .spikes import TIME_COLUMNS, UNIT_COLUMNS, Spikes, ascends, from_table, from_trains, repeats, unpadded
-from .table import ShapeError, Table, as_cells, key, matches, shortlist, split_unit
+from .table import ColumnSource, ColumnTable, ShapeError, as_cells, holds_lists, key, matches, shortlist, split_unit
 
 _UNIT_WORDS = {*map(key, UNIT_COLUMNS), "n", "u", "ch", "channel", "sig", "su"}
 _FEWEST = 4  # Spikes in the longest train. A row of (unit, time, amplitude) may ascend too.
@@ -42,7 +44,39 @@ def _has_lists(cells: np.ndarray) -> bool:
     return sum(bool(re.match(r"\[|[\d.]+[\s,;]+\d+\.\d+[\s,;]+\d", cell)) for cell in last) >= max(len(last) / 2, 1)
 
 
-def from_columns(columns: Any, request: Request) -> Spikes | None:
+def from_lists(source: ColumnSource, request: Request) -> Spikes | None:
+    """The spikes in a DataFrame or dict with a row for each unit and its times in a list, as pynwb gives its units."""
+    if not (isinstance(source, Mapping) or hasattr(source, "columns")):
+        return None
+    columns: Any = source.to_dataframe() if hasattr(source, "to_dataframe") else source
+    names = [name for name in (columns if isinstance(columns, Mapping) else columns.columns) if isinstance(name, str)]
+    wanted = [request.time_column] if request.time_column else TIME_COLUMNS
+    named = [found for name in wanted for found in matches(name, names)]
+    listed = [name for name in named if _is_list_column(columns[name])]
+    if len(listed) != 1 or request.units_in == "columns":
+        return None
+    table = ColumnTable.of("the units", columns)
+    unit = table.find(request.unit_column) if request.unit_column else table.first_of(UNIT_COLUMNS)
+    ids = table.with_ids().values("id") if unit is None else table.values(unit)
+    if len(np.unique(ids)) < len(ids):
+        raise InputError(f"Each row of spike times needs a unit of its own, but they are {shortlist(ids.tolist())}.")
+    cells = list(columns[listed[0]])
+    seconds = [stated_seconds(cell) for cell in cells]
+    trains = [as_numbers(listed[0], x if y is None else y, "iuf").ravel() for x, y in zip(cells, seconds, strict=True)]
+    spikes = from_trains("spikes", ids, trains)
+    spikes.units.columns |= {name: x for name, x in table.columns.items() if name not in ("id", unit, listed[0])}
+    spikes.stated_unit = split_unit(listed[0])[1]
+    spikes.rate = 1.0 if any(train is not None for train in seconds) else None
+    if "obs_intervals" in names:
+        spikes.observed = [as_numbers("obs_intervals", spans).reshape(-1, 2) for spans in columns["obs_intervals"]]
+    return spikes
+
+
+def _is_list_column(column: object) -> bool:
+    return isinstance(column, Iterable) and holds_lists(np.fromiter(islice(column, 1000), object))
+
+
+def from_columns(columns: ColumnSource, request: Request) -> Spikes | None:
     """The spikes in a DataFrame or dict with a line for each unit. None if it is anything else."""
     if request.unit_column or request.time_column or not (isinstance(columns, Mapping) or hasattr(columns, "columns")):
         return None
@@ -52,11 +86,16 @@ def from_columns(columns: Any, request: Request) -> Spikes | None:
     is_long = named[1] and not (named[0] and all(np.ndim(x) for array in arrays[-1:] for x in array.flat[:1]))
     if len(names) < 2 or any(x.ndim != 1 for x in arrays) or (is_long and request.units_in is None):
         return None
+    seconds = [stated_seconds(array) for array in arrays]
+    arrays = [array if timed is None else timed for array, timed in zip(arrays, seconds, strict=True)]
     texts = [[" ".join(map(str, x)) if np.ndim(x) else x for x in array] for array in arrays]
     rows = [names, *zip_longest(*(as_cells(np.array(x, object)) for x in texts), fillvalue="")]
     cells = np.array(rows, object)
     sheet = Sheet("spikes", cells, np.arange(len(cells)), np.zeros(len(cells), bool), set(), decimal=".")
-    return _read(sheet, request.units_in, headed=True)
+    spikes = _read(sheet, request.units_in, headed=True)
+    if spikes is not None and any(timed is not None for timed in seconds):
+        spikes.rate = 1.0
+    return spikes
 
 
 def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes | None:
@@ -80,7 +119,9 @@ def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes
     if top and _name_units(cells[0]):  # The first column is headed like the other units, whatever it holds.
         left = 0
     body = cells[top:, left:]
-    grid = Table(sheet.source, {"times": body.ravel()}, body.size, lines[top:].repeat(body.shape[1]), sheet.decimal)
+    grid = ColumnTable(
+        sheet.source, {"times": body.ravel()}, body.size, lines[top:].repeat(body.shape[1]), sheet.decimal
+    )
     grid.semicolons = sheet.semicolons
     evident = (top and _name_units(cells[0, left:])) or (left and _name_units(cells[top:, 0]))
     if units_in is None and not evident and grid.values("times").dtype.kind == "U":
@@ -109,7 +150,7 @@ def _read(sheet: Sheet, units_in: str | None, *, headed: bool = False) -> Spikes
         )
     else:
         ids = names.astype(np.int64) if all(re.fullmatch(r"0|[1-9]\d{0,14}", name) for name in names) else names
-    spikes = from_trains(sheet.source, ids, [unpadded(train) for train in trains])
+    spikes = from_trains(sheet.source, ids, unpadded(trains))
     stated = {split_unit(name)[1] for name in cells[0]} - {None} if top else set()
     spikes.stated_unit = stated.pop() if len(stated) == 1 else None
     spikes.notes += [*notes, f"each of the {len(ids)} {units_in} is read as one unit's spike times"]
@@ -145,7 +186,7 @@ def _are_trains(names: np.ndarray | None, lines: np.ndarray) -> bool:
     """Whether each row of ``lines`` looks like one unit's spike times, with any padding at its end."""
     if lines.size == 0 or (names is not None and len(set(names) - {""}) < len(names)):
         return False
-    trains = [unpadded(line) for line in lines[:2000]]
+    trains = unpadded(lines[:2000])
     sizes = [len(train) for train in trains]
     holes = sum(np.isnan(line[:size]).sum() for size, line in zip(sizes, lines, strict=False))
     if any(map(repeats, trains)) or holes > sum(sizes) / 100:

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..errors import InputError, warn
+from ..errors import InputError, inform, warn
 from ..files import atomic
 from . import checkpoint, schema
 from .checkpoint import Checkpoint, DamagedError
@@ -46,7 +46,7 @@ class RunFolder:
                 if _has_locks(self.path):
                     stack.enter_context(FileLock(self.path / ".lock", timeout=0))
                 else:
-                    warn(f"{self.path} is on a file system without locks. Let no other process write to it.")
+                    inform(f"{self.path} is on a file system without locks. Let no other process write to it.")
                 for leftover in self.path.glob(".partial-*"):
                     leftover.unlink()
             except Timeout:
@@ -80,14 +80,14 @@ class RunFolder:
             raise DamagedError(f"{file} is damaged or is not a run's configuration ({error}).") from error
 
     def metrics(self) -> dict[str, Any]:
-        """The scores in ``metrics.json``; none if it is missing or, with a warning, damaged."""
+        """The scores in ``metrics.json``; none if it is missing or damaged."""
         file = self.path / "metrics.json"
         try:
             return dict(json.loads(file.read_text(encoding="utf-8")))
         except FileNotFoundError:
             return {}
         except (ValueError, TypeError):
-            warn(f"{file} is empty or damaged, so the scores in it are lost. Resuming the run writes it again.")
+            inform(f"{file} is empty or damaged, so the scores in it are lost. Resuming the run writes it again.")
             return {}
 
     def write_json(self, name: str, values: Mapping[str, Any]) -> None:
@@ -109,7 +109,7 @@ class RunFolder:
                 self.last.replace(self.previous)
 
     def latest(self, *, repair: bool = False) -> Checkpoint | None:
-        """The newest checkpoint that is whole. With ``repair``, a damaged last one is set aside."""
+        """The newest checkpoint. With ``repair``, for a training that goes on, a damaged one is set aside."""
         trouble = f"{self.last} is missing."
         if self.last.exists():
             try:
@@ -117,11 +117,17 @@ class RunFolder:
             except DamagedError as error:
                 if not self.previous.exists():
                     raise DamagedError(f"{error} There is no earlier one to fall back on.") from error
+                if not repair:
+                    raise DamagedError(
+                        f"{error} Resume the run to make it again, or delete it to use the earlier weights in "
+                        f"{self.previous.name}."
+                    ) from error
                 trouble = str(error)
         elif not self.previous.exists():
             return None
         state = checkpoint.read(self.previous)
-        warn(f"{trouble} Falling back on the one before, {self.previous.name}, from update {state.notes['updates']}.")
+        tell = warn if repair else inform  # Training has to repeat the updates since then.
+        tell(f"{trouble} Falling back on the one before, {self.previous.name}, from update {state.notes['updates']}.")
         if repair and self.last.exists():
             self.last.replace(self.path / "damaged.npz")
         return state
@@ -132,7 +138,7 @@ class RunFolder:
             try:
                 return checkpoint.read(self.best).groups["net"]
             except DamagedError as error:
-                warn(f"{error} Falling back on the copy in the last checkpoint.")
+                inform(f"{error} The last checkpoint holds a copy, which is used.")
         state = self.latest()
         if state is None:
             raise InputError(f"{self.path} holds no checkpoint.")

@@ -34,7 +34,8 @@ def linear_answers(known: Trials, new: Trials, window: Window, seed: int) -> np.
     """
     from threadpoolctl import threadpool_limits
 
-    true = Rows.of(known, window).take(known.targets)
+    rows = Rows.of(known, window)
+    true = rows.take(known.targets)
     if known.per_step:
         designs = list(_histories(known, window))
         every = -(-len(true) * min(_LAGS[-1] * known.channels, _MOST_FEATURES) // _MOST_VALUES)
@@ -43,27 +44,31 @@ def linear_answers(known: Trials, new: Trials, window: Window, seed: int) -> np.
         designs = list(_window_means(known, window))
         used = slice(None)
     true = true[used]
+    weights = rows.weights[used]
     if len(true) < 4 or np.all(true == true[0]):
-        return constant_guess(true, len(Rows.of(new, window).trials))
+        return constant_guess(true, len(Rows.of(new, window).trials), weights)
 
     # On small matrices, threads only wait for each other: many times slower where the cores are shared.
     with threadpool_limits(1 if len(true) < _PLENTY else None):
-        design, penalty = _tuned(known, designs, used, true, seed)
-        return _answers(design(known, used), true, design(new, slice(None)), (penalty,), known.per_step)[0]
+        design, penalty = _tuned(known, designs, used, true, weights, seed)
+        return _answers(design(known, used), true, weights, design(new, slice(None)), (penalty,), known.per_step)[0]
 
 
-def _tuned(known: Trials, designs: list[Design], used: slice, true: np.ndarray, seed: int) -> tuple[Design, float]:
+def _tuned(
+    known: Trials, designs: list[Design], used: slice, true: np.ndarray, weights: np.ndarray, seed: int
+) -> tuple[Design, float]:
     best = (-np.inf, designs[0], _PENALTIES[-1])
     splits = _splits(true, in_time=known.per_step, seed=seed)
-    expected = np.concatenate([true[held] for _, held in splits])
+    judged = np.concatenate([held for _, held in splits])
     for design in designs:
         features = design(known, used)
         tried = [
-            _answers(features[rest], true[rest], features[held], _PENALTIES, known.per_step) for rest, held in splits
+            _answers(features[rest], true[rest], weights[rest], features[held], _PENALTIES, known.per_step)
+            for rest, held in splits
         ]
         # From the strongest penalty down, so that the simplest of equally good decoders wins.
         for penalty, answers in reversed(list(zip(_PENALTIES, np.concatenate(tried, axis=1), strict=True))):
-            if (found := score(expected, answers)) > best[0]:
+            if (found := score(true[judged], answers, weights[judged])) > best[0]:
                 best = (found, design, penalty)
     return best[1:]
 
@@ -82,13 +87,23 @@ def _splits(true: np.ndarray, *, in_time: bool, seed: int) -> list[tuple[np.ndar
     return [(np.setdiff1d(rows, order[fold::folds]), order[fold::folds]) for fold in judged]
 
 
-def _answers(x: np.ndarray, true: np.ndarray, new: np.ndarray, penalties: tuple[float, ...], many: bool) -> np.ndarray:
+def _answers(
+    x: np.ndarray, true: np.ndarray, weights: np.ndarray, new: np.ndarray, penalties: tuple[float, ...], many: bool
+) -> np.ndarray:
     """(penalties, new rows, ...). Where there are ``many`` rows, classes are fitted by least squares too."""
     from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
     from sklearn.preprocessing import StandardScaler
 
-    if np.all(true == true[0]):
+    if true.ndim == 2:
+        weights = np.where(np.isnan(true), 0, weights)
+        if (weights != weights[:, :1]).any():  # Each output is fitted to its own rows.
+            columns = [[k] for k in range(true.shape[1])]
+            return np.concatenate([_answers(x, true[:, k], weights[:, k], new, penalties, many) for k in columns], 2)
+    if not (counted := weights[:, 0] > 0).all():
+        x, true, weights = x[counted], true[counted], weights[counted]
+    if np.all(true == true[:1]):
         return np.stack([constant_guess(true, len(new))] * len(penalties))
+    shares = weights[:, 0] / weights[:, 0].mean() if np.ptp(weights) else None
     scaler = StandardScaler().fit(x)
     x = scaler.transform(x)
     new = scaler.transform(new)
@@ -99,12 +114,12 @@ def _answers(x: np.ndarray, true: np.ndarray, new: np.ndarray, penalties: tuple[
         return RidgeClassifier(alpha) if many else LogisticRegression(C=1 / alpha, max_iter=1000)
 
     shape = (len(new), *true.shape[1:])
-    return np.stack([model(penalty * len(x)).fit(x, true).predict(new).reshape(shape) for penalty in penalties])
+    return np.stack([model(penalty * len(x)).fit(x, true, shares).predict(new).reshape(shape) for penalty in penalties])
 
 
 def _window_means(known: Trials, window: Window) -> Iterator[Design]:
     def design(bins: int, before: bool) -> Design:
-        def features(trials: Trials, _: Any) -> np.ndarray:
+        def features(trials: Trials, _: object) -> np.ndarray:
             rows = Rows.of(trials, window)
             return np.array([_means(trials[n].inputs[:, 0], rows.window[:, n], bins, before) for n in rows.trials])
 

@@ -1,8 +1,6 @@
 """Scoring a network on trials that it never saw, beside a linear decoder and chance."""
 
-import json
 import os
-import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -12,17 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from .. import plots
-from ..errors import DivergedError, InputError, TrainingWarning, one_of, warn, whole_number
-from ..files import atomic
+from ..errors import DivergedError, InputError, TrainingWarning, inform, one_of, whole_number
+from ..files import atomic, refuse_overwriting
 from ..recording import Recording, read_arrays
 from ..runs import RunFolder
 from ..training import Trainer
 from ..trials import Trials
 from ..trials.access import fingerprint_of
-from . import baseline, results, tables
+from ..trials.loaders import as_source
+from ..trials.sources import gathered
+from . import baseline, pretrained, results, tables
+from .folder import StudyFolder
 from .folds import Fold, divide
 from .learners import Learner
 from .recipe import has_classes
@@ -39,7 +41,7 @@ def crossvalidate(
     *,
     out: str | os.PathLike[str] | None = None,
     folds: int = 5,
-    groups: Any = None,
+    groups: str | ArrayLike | None = None,
     shuffles: int = 0,
     seed: int = 0,
     trainer: Trainer | None = None,
@@ -53,7 +55,8 @@ def crossvalidate(
     best epoch and the linear decoder's settings all come from a fold's training part.
 
     Args:
-        trials: ``Trials`` or a trials file; or a list of them, or a dict by name, each of which is scored on its own.
+        trials: a trials file, or whatever ``fit`` takes as data; or a list of files or ``Trials``, or a dict of them by
+            name, each of which is scored on its own.
         out: a folder for the tables, the out-of-fold predictions, the figure and each fold's run. Work that is already
             in it is continued.
         groups: a column of ``trials.info``, or (N,) values. A group, such as a session, is never split between folds.
@@ -63,8 +66,8 @@ def crossvalidate(
         settings: flags of ``snn-trainer train``, such as ``hidden=[64], epochs=40, window="last(20)"``.
 
     Returns:
-        A ``CrossValidation``, or a list of them for several sets. Of several, one that fails draws a warning and has
-        an ``error``, and the others go on.
+        A ``CrossValidation``, or a list of them for several sets. Of several, one that fails has an ``error`` in place
+        of its scores, and the others go on.
 
     Example:
         >>> side = np.arange(24) % 2
@@ -86,17 +89,23 @@ def crossvalidate(
         overwrite=overwrite,
         progress=progress,
     )
+    if callable(as_source(trials)):
+        trials = gathered(trials, dt=None if trainer is None else trainer.driver.dt)
     is_single = isinstance(trials, Trials | str | os.PathLike)
-    sources = _named([trials] if is_single else trials)
+    sources = _named([trials] if isinstance(trials, Trials | str | os.PathLike) else trials)
     found: dict[str, CrossValidation] = {}
+    folders = {} if out is None else {name: StudyFolder(Path(out, name)) for name in sources}
+    read = [Path(source) for _, source in sources.values() if isinstance(source, str | os.PathLike)]
+    read += pretrained.files_of(settings.get("start_from"))
+    refuse_overwriting([path for folder in folders.values() for path in folder.written()], read)
     with nullcontext() if out is None else RunFolder(out).locked():
         for name, (file, source) in sources.items():
             try:
-                found[name] = _Study(plan, source, file, None if out is None else Path(out, name)).result()
+                found[name] = _Study(plan, source, file, folders.get(name)).result()
             except (InputError, OSError, DivergedError, MemoryError) as error:
                 if is_single:
                     raise
-                warn(f"{file} is left out: {error}")
+                inform(f"{file} is left out: {error}")
                 found[name] = CrossValidation(file, error=str(error))
         scored = {name: result for name, result in found.items() if result.error is None}
         if out is not None and scored:
@@ -105,7 +114,7 @@ def crossvalidate(
     return next(iter(found.values())) if is_single else list(found.values())
 
 
-def _named(sources: Any) -> dict[str, tuple[str, Source]]:
+def _named(sources: Sequence[Source] | Mapping[str, Source]) -> dict[str, tuple[str, Source]]:
     """Each set's path or name, and the set, by the name of its folder."""
     if isinstance(sources, Mapping):
         listed = [(str(name), source) for name, source in sources.items()]
@@ -136,15 +145,18 @@ class _Plan:
 class _Study:
     """The cross-validation of one set of trials. With a ``folder``, each finished fold is kept there."""
 
-    def __init__(self, plan: _Plan, source: Source, file: str, folder: Path | None) -> None:
+    def __init__(self, plan: _Plan, source: Source, file: str, folder: StudyFolder | None) -> None:
         self.plan = plan
         self.file = file
         self.folder = folder
-        self.trials = source if isinstance(source, Trials) else Trials.load(source)
-        if self.trials[0].targets is None:
+        trials = source if isinstance(source, Trials) else Trials.load(source)
+        if trials[0].targets is None:
             raise InputError(f"{file} has no targets, so there is nothing to score.")
-        self.groups = _groups(self.trials, plan.groups)
-        self.learner = Learner(self.trials, plan.trainer, plan.seed, plan.settings)
+        self.groups = _groups(trials, plan.groups)
+        stored = None if folder is None or plan.overwrite else folder.stored()
+        self.labels_are_names = stored is None or bool(stored.get("labels_are_names"))
+        self.learner = Learner(trials, plan.trainer, plan.seed, plan.settings, self.labels_are_names)
+        self.trials = self.learner.trials
         self.rows = Rows.of(self.trials, self.learner.window)
         self.folds = self._folds(self.trials)
         self.steps = max(int(fold.test.lengths.max()) for fold in self.folds)
@@ -162,37 +174,33 @@ class _Study:
     def _folds(self, trials: Trials) -> list[Fold]:
         return divide(trials, self.plan.folds, self.groups, self.plan.seed)
 
-    def _claim(self, folder: Path) -> None:
+    def _claim(self, folder: StudyFolder) -> None:
         """Make sure that the folds in the folder, if any, are those of this very study."""
+        places = {str(n): np.array([fold.members, fold.firsts], np.int64) for n, fold in enumerate(self.folds)}
         study = {
             "data": fingerprint_of(self.trials),
+            "labels_are_names": self.labels_are_names,
             "folds": self.plan.folds,
             "groups": None if self.groups is None else np.unique(self.groups, return_inverse=True)[1].tolist(),
             "seed": self.plan.seed,
-            **self.learner.describe(),
+            **self.learner.describe(self.folds[0], self.steps),
+            "division": pretrained.digest(places),
         }
-        study = json.loads(json.dumps(study))
-        file = folder / "study.json"
-        if self.plan.overwrite and file.exists():
-            for made in (*folder.glob("fold-[0-9]*"), folder / "answers"):
-                shutil.rmtree(made, ignore_errors=not made.is_dir())
-        elif file.exists():
-            try:
-                stored = json.loads(file.read_bytes())
-            except ValueError:
-                stored = {}
-            if changed := [name for name in study if stored.get(name) != study[name]]:
-                raise InputError(
-                    f"{folder} holds a study with other {', '.join(changed[:5])}. Replace it with overwrite=True "
-                    "(--overwrite), or choose another folder."
-                )
-        RunFolder(folder).write_json(file.name, study)
+        if self.plan.overwrite:
+            folder.clear()
+        folder.check(study)
+        # Without groups, where the trials lie in their recording also decides which of them a fold may train on.
+        for number, fold in enumerate(self.folds if self.groups is None else ()):
+            run = RunFolder(folder.run(number))
+            if (run.path / "config.json").exists() and not self.learner.trained_on(fold, run):
+                folder.refuse("a study with other trials in its folds")
+        folder.write(study)
 
     def _kept(self, name: str, work: Callable[[], Arrays]) -> Arrays:
         """The arrays that an earlier call left under this name, or else those of ``work``."""
         finished = self.bar.n + self.learner.recipe.epochs
         self.bar.set_postfix_str(name.replace("-", " "), refresh=False)
-        file = self.folder and self.folder / "answers" / f"{name}.npz"
+        file = None if self.folder is None else self.folder.answers(name)
         if file and file.exists():
             arrays = read_arrays(file)
         else:
@@ -207,7 +215,7 @@ class _Study:
         return self.learner.learn(fold, self.steps, run, self.bar.update)
 
     def _real(self, fold: Fold, number: int) -> Arrays:
-        recording = self._learn(fold, self.folder and self.folder / f"fold-{number}")
+        recording = self._learn(fold, None if self.folder is None else self.folder.run(number))
         linear = baseline.linear_answers(fold.known, fold.test, self.learner.window, self.plan.seed)
         arrays = {"outputs": recording.outputs, "linear": linear, "dt": np.array(recording.dt)}
         return arrays if recording.predictions is None else arrays | {"predictions": recording.predictions}
@@ -223,10 +231,12 @@ class _Study:
             return {
                 "true": rows.take(fold.test.targets),
                 "network": rows.answers(recording.outputs, recording.predictions),
-            }
+            } | ({} if rows.mask is None else {"weights": rows.weights})
 
         done = [self._kept(f"shuffle-{number}-fold-{n}", partial(work, fold)) for n, fold in enumerate(folds)]
-        return score(*(np.concatenate([arrays[name] for arrays in done]) for name in ("true", "network")))
+        true, answers = (np.concatenate([arrays[name] for arrays in done]) for name in ("true", "network"))
+        weights = [arrays.get("weights", np.ones((len(arrays["true"]), 1))) for arrays in done]
+        return score(true, answers, np.concatenate(weights))
 
     def _out_of_fold(self, folds: list[Fold], done: list[Arrays]) -> tuple[Recording, np.ndarray]:
         """The folds' recordings as one of the whole set, and the fold of each row."""
@@ -252,36 +262,38 @@ class _Study:
             predictions=predictions,
             classes=trials.classes,
             info=dict(trials.info),
+            mask=trials.mask,
         )
         return recording, self.rows.take(numbers)
 
     def _report(self, folds: list[Fold], done: list[Arrays], by_chance: list[float]) -> CrossValidation:
         recording, fold_of = self._out_of_fold(folds, done)
         true = self.rows.take(self.trials.targets)
+        weights = self.rows.weights
         answers = {"network": self.rows.answers(recording.outputs, recording.predictions)}
         answers |= {name: np.zeros_like(answers["network"]) for name in ("linear", "chance")}
         each = []
         for number, (fold, arrays) in enumerate(zip(folds, done, strict=True)):
             held = fold_of == number
-            known = Rows.of(fold.known, self.learner.window).take(fold.known.targets)
+            known = Rows.of(fold.known, self.learner.window)
             answers["linear"][held] = arrays["linear"]
-            answers["chance"][held] = constant_guess(known, held.sum())
-            scores = {name: score(true[held], given[held]) for name, given in answers.items()}
+            answers["chance"][held] = constant_guess(known.take(fold.known.targets), held.sum(), known.weights)
+            scores = {name: score(true[held], given[held], weights[held]) for name, given in answers.items()}
             each.append({"fold": number, "answers": int(held.sum()), **scores})
         if self.folder is not None:
             columns = tables.answer_columns(recording, self.rows, linear=answers["linear"], fold=fold_of)
-            tables.write_table(self.folder / "predictions.csv", columns)
-            recording.save(self.folder / "predictions.npz")
+            tables.write_table(self.folder.path / "predictions.csv", columns)
+            recording.save(self.folder.path / "predictions.npz")
             if recording.predictions is None:
-                plots.decoded(recording, path=self.folder / "decoded.png")
+                plots.decoded(recording, path=self.folder.path / "decoded.png")
         metric = "accuracy" if has_classes(self.trials) else "r2"
-        network, linear, chance = (score(true, answers[name]) for name in ("network", "linear", "chance"))
+        network, linear, chance = (score(true, answers[name], weights) for name in ("network", "linear", "chance"))
         return CrossValidation(
             self.file, metric, network, linear, chance, folds=each, shuffled=by_chance, recording=recording
         )
 
 
-def _groups(trials: Trials, groups: Any) -> np.ndarray | None:
+def _groups(trials: Trials, groups: str | ArrayLike | None) -> np.ndarray | None:
     if not isinstance(groups, str):
         return None if groups is None else np.asarray(groups)
     if not trials.info:

@@ -152,8 +152,8 @@ def for_fine_tuning(recipe: Recipe, source: str) -> Recipe:
     return replace(recipe, window=trained["window"], pool={"auto": None, None: "none"}.get(pool, pool))
 
 
-def first_release(trials: Trials, config: Mapping[str, Any]) -> Recipe:
-    """The defaults of a run from version 0.1, whose configuration holds no recipe."""
+def unrecorded(trials: Trials, config: Mapping[str, Any]) -> Recipe:
+    """The recipe of a run that does not record one, as far as its configuration shows it."""
     recipe = _SESSION if config["trainer"]["augment"] else _by_size(len(trials))
     return replace(recipe, scale=False, reports_r2=False)
 

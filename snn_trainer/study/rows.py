@@ -4,20 +4,36 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..masks import by_output, column_moments, is_plain, r_squared, scored_steps, trial_weights, window_means, within
 from ..trials import Trials
 from ..windows import Window, host_mask
 
 
 @dataclass(frozen=True)
 class Rows:
-    """``window`` is bool (T, N). Rows run trial by trial, and a trial whose window is empty has none."""
+    """``window`` is bool (T, N). Rows run trial by trial, and a trial whose window is empty has none.
+
+    ``mask`` is the trials' own inside the window, where it has weights or is by output.
+    """
 
     window: np.ndarray
     per_step: bool
+    mask: np.ndarray | None = None
 
     @classmethod
     def of(cls, trials: Trials, window: Window) -> "Rows":
-        return cls(host_mask(window, trials.steps, trials.events, trials.lengths, trials.mask), trials.per_step)
+        """A step or a trial whose targets are all NaN has no row."""
+        mask = trials.mask
+        inside = host_mask(window, trials.steps, trials.events, trials.lengths, mask)
+        inside = scored_steps(inside if mask is None else within(mask, inside), trials.targets, trials.per_step)
+        return cls(inside, trials.per_step, None if is_plain(mask) else within(mask, inside))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(rows, K), or (rows, 1) where all outputs weigh the same."""
+        if self.mask is None:
+            return np.ones((len(self.trials), 1))
+        return self.take(by_output(self.mask).astype(float) if self.per_step else trial_weights(self.mask))
 
     @property
     def trials(self) -> np.ndarray:
@@ -39,22 +55,18 @@ class Rows:
             return self.take(classes)
         if self.per_step:
             return self.take(outputs)
-        totals = np.where(self.window[..., None], outputs, 0).sum(0, dtype=float)
-        return self.take(totals / np.maximum(self.window.sum(0), 1)[:, None])
+        return self.take(window_means(outputs, self.window if self.mask is None else self.mask))
 
 
-def score(true: np.ndarray, answers: np.ndarray) -> float:
-    """The share of classes that are right or, for floats, R² averaged over the targets that vary."""
-    if true.dtype.kind != "f":
-        return float(np.mean(answers == true))
-    varies = np.ptp(true, axis=0) > 0
-    if not varies.any():
-        return float("nan")
-    errors = np.mean(np.square(answers - true, dtype=float), axis=0)
-    return float(np.mean(1 - errors[varies] / true.var(0, dtype=float)[varies]))
+def score(true: np.ndarray, answers: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """The weighted share of classes that are right or, for floats, R² averaged over the targets that vary."""
+    if true.dtype.kind == "f":
+        return r_squared(answers, true, weights)
+    return float(np.average(answers == true, weights=None if weights is None or not len(true) else weights[:, 0]))
 
 
-def constant_guess(known: np.ndarray, rows: int) -> np.ndarray:
+def constant_guess(known: np.ndarray, rows: int, weights: np.ndarray | None = None) -> np.ndarray:
     """The best that can be done without the inputs: the commonest known class, or the known targets' mean."""
-    guess = known.mean(0, dtype=float) if known.dtype.kind == "f" else np.bincount(known).argmax()
-    return np.full((rows, *known.shape[1:]), guess)
+    if known.dtype.kind == "f":
+        return np.full((rows, *known.shape[1:]), column_moments(known, weights)[0])
+    return np.full(rows, np.bincount(known, None if weights is None else weights[:, 0]).argmax())

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..masks import column_moments
 from ..trials import Trials
 
 _FARTHEST = 10.0  # The most spreads that a training input lies from its centre.
 _MOST_TRIALS = 2000  # Evenly spaced ones stand for a larger set.
 
 
-class Scaling(NamedTuple):
+class ChannelStatistics(NamedTuple):
     """One value a channel. The spread of a constant channel is exactly 0."""
 
     centre: np.ndarray
@@ -22,7 +23,7 @@ class Scaling(NamedTuple):
         return np.divide(1, self.spread, out=np.zeros_like(self.spread), where=self.spread > 0)
 
 
-def of_inputs(trials: Trials) -> Scaling:
+def of_inputs(trials: Trials) -> ChannelStatistics:
     """The mean and standard deviation over all steps, but no unit that hardly fires is blown up to a giant."""
     chosen = np.unique(np.linspace(0, len(trials) - 1, _MOST_TRIALS).astype(int))
     origin = trials[0].inputs[0, 0].astype(float)  # Measured from here, a constant channel is exactly 0.
@@ -36,12 +37,14 @@ def of_inputs(trials: Trials) -> Scaling:
     steps = trials.lengths[chosen].sum()
     mean = total / steps
     deviation = np.sqrt(np.maximum(squares / steps - mean**2, 0))
-    return Scaling(origin + mean, np.maximum(deviation, np.maximum(highest - mean, mean - lowest) / _FARTHEST))
+    return ChannelStatistics(
+        origin + mean, np.maximum(deviation, np.maximum(highest - mean, mean - lowest) / _FARTHEST)
+    )
 
 
-def of_targets(values: np.ndarray) -> Scaling:
-    """Of (rows, K) scored targets."""
-    values = values[np.isfinite(values).all(1)].astype(float)  # The Trainer names the others.
+def of_targets(values: np.ndarray, weights: np.ndarray) -> ChannelStatistics:
+    """Of (rows, K) scored targets, each output by its own entries and their weights."""
     if not len(values):
-        return Scaling(np.zeros(values.shape[1]), np.ones(values.shape[1]))
-    return Scaling(values[0] + (values - values[0]).mean(0), (values - values[0]).std(0))
+        return ChannelStatistics(np.zeros(values.shape[1]), np.ones(values.shape[1]))
+    mean, variance = column_moments(np.where(np.isinf(values), np.nan, values), weights)  # The Trainer names these.
+    return ChannelStatistics(mean, np.sqrt(variance))

@@ -15,7 +15,7 @@ from .rows import Rows
 _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")  # A class may be named -1.
 
 
-def write_table(path: str | os.PathLike[str], columns: Mapping[str, Iterable[Any]]) -> None:
+def write_table(path: str | os.PathLike[str], columns: Mapping[str, Iterable[object]]) -> None:
     with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
@@ -39,7 +39,7 @@ def answer_columns(recording: Recording, rows: Rows, **others: np.ndarray) -> di
     return place | info | given
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> Any:
     """A spreadsheet takes text that starts like a formula for one, unless an apostrophe comes first."""
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(value):
         return f"'{value}"

@@ -11,14 +11,13 @@ import numpy as np
 from .. import losses, windows
 from ..batch import Batch
 from ..cells import ALIF, LIF, AdLIF, CubaLIF, Parameter
-from ..errors import InputError, warn
+from ..cells.imported import SinabsLIF
+from ..errors import InputError, inform
+from ..exports.nir.importing import from_nir
 from ..networks import Dropout, Network, Readout, Spiking, Stack
-from ..nir import from_nir
-from ..nir.cells import SinabsLIF
 from ..runs import RunFolder, load_network
 from ..training import Classifier, Regressor, Trainer
 from ..trials import Augment, Trials
-from ..trials.access import numbering_advice
 from . import scaling
 from .recipe import SPIKING_POOLS, Recipe, has_classes, is_nir
 from .rows import Rows
@@ -38,7 +37,9 @@ class ScaledRegressor(Regressor):
         return losses.squared_error(outputs * weights, targets, self.window.mask(batch))  # type: ignore[arg-type]
 
 
-def training_and_validation(known: Trials, recipe: Recipe, seed: int, groups: Any) -> tuple[Trials, Trials | None]:
+def training_and_validation(
+    known: Trials, recipe: Recipe, seed: int, groups: str | np.ndarray | None
+) -> tuple[Trials, Trials | None]:
     validation = None
     if isinstance(recipe.validation, str):
         validation = Trials.load(recipe.validation)
@@ -88,7 +89,8 @@ def fit_scaling(net: Network, recipe: Recipe, training: Trials) -> None:
         inputs = scaling.of_inputs(training)
         net.input_scaling = (inputs.inverse, -inputs.centre * inputs.inverse)  # type: ignore[assignment]
     if recipe.scale_targets:
-        targets = scaling.of_targets(Rows.of(training, windows.parse(recipe.window)).take(training.targets))
+        rows = Rows.of(training, windows.parse(recipe.window))
+        targets = scaling.of_targets(rows.take(training.targets), rows.weights)
         net.output_scaling = (targets.spread, targets.centre)  # type: ignore[assignment]
 
 
@@ -136,10 +138,14 @@ def _trained(recipe: Recipe, source: str, trials: Trials, backend: str) -> Netwo
     else:
         net = load_network(source, backend=backend)
         learned = RunFolder(source).config()["classes"]
-        if learned and trials.classes and tuple(learned) != trials.classes:
-            warn(
-                f"The outputs of {source} stand for {learned}, and are now trained to stand for {list(trials.classes)}."
-            )
+        classes = list(trials.classes or ())
+        if learned and classes and learned[: len(classes)] != classes:
+            if len(learned) != len(classes):
+                raise InputError(
+                    f"The {len(learned)} outputs of {source} stand for {learned}, and cannot stand for the "
+                    f"{len(classes)} classes {classes}. Name the classes alike, or leave out --start-from."
+                )
+            inform(f"The outputs of {source} stand for {learned}, and are now trained to stand for {classes}.")
     if recipe.bits is not None:
         for projection in net.projections:
             if not projection.identity:
@@ -153,6 +159,4 @@ def _count_classes(trials: Trials, labels: np.ndarray) -> int:
     count = len(trials.classes) if trials.classes else int(labels.max(initial=0)) + 1
     if count > _MOST_CLASSES:
         raise InputError(f"Integer targets are classes, but one is {count - 1}. Save them as floats to regress.")
-    if advice := numbering_advice(trials):
-        warn(advice)
     return max(count, 2)

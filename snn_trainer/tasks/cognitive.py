@@ -4,6 +4,7 @@ import numpy as np
 
 from ..errors import InputError, positive, whole_number
 from ..trials import Trials
+from ..trials.limits import check_size
 
 
 def cued_report(n: int, *, seed: int = 0) -> Trials:
@@ -25,6 +26,7 @@ def cued_report(n: int, *, seed: int = 0) -> Trials:
     dt = 4.0
     steps = 100
     shown = 20
+    _check_amount(n, steps, 40)
     values = rng.uniform(-1, 1, n).astype(np.float32)
     cues = rng.integers(30, 60, n, endpoint=True)
     preferred = np.linspace(-1.25, 1.25, 32)
@@ -71,6 +73,7 @@ def evidence_accumulation(
         raise InputError(f"cues must be odd, so that one side always has more, not {cues}.")
     dt = _step(dt)
     wait_starts = round(150 * cues / dt)
+    _check_amount(n, (150 * (cues + 1) + _range(delay_ms)[1]) / dt, 40)
     recalls = wait_starts + _delays(rng, n, delay_ms, dt)
     sides = (rng.random((n, cues)) < rng.choice([0.3, 0.7], (n, 1))).astype(int)
     inputs = []
@@ -120,6 +123,7 @@ def delayed_match_to_sample(
     stimuli = whole_number("stimuli", stimuli, least=2)
     dt = _step(dt)
     period = round(200 / dt)
+    _check_amount(n, (750 + _range(delay_ms)[1]) / dt, 10 * (stimuli + 1))
     sample = _delays(rng, n, (50, 150), dt)
     test = sample + period + _delays(rng, n, delay_ms, dt)
     same = rng.integers(2, size=n)
@@ -150,12 +154,23 @@ def _step(dt: float) -> float:
     return float(dt)
 
 
-def _delays(rng: np.random.Generator, n: int, delay_ms: tuple[float, float], dt: float) -> np.ndarray:
+def _check_amount(n: int, steps: float, channels: int) -> None:
+    advice = "Draw fewer or shorter trials, or join several sets with other seeds in Trials.save_parts."
+    check_size("The task's inputs", (round(steps), n, channels), np.uint8, advice)
+    check_size("One trial's rates", (round(steps), channels), np.float64, "Take a wider step or a shorter delay.")
+
+
+def _range(delay_ms: tuple[float, float]) -> tuple[float, float]:
     if np.shape(delay_ms) != (2,):
         raise InputError(f"delay_ms must be (shortest, longest), not {delay_ms!r}. For a fixed delay give it twice.")
     shortest, longest = (positive("each end of delay_ms", end, or_zero=True) for end in delay_ms)
     if shortest > longest:
         raise InputError(f"delay_ms must be (shortest, longest), in that order, not {delay_ms!r}.")
+    return shortest, longest
+
+
+def _delays(rng: np.random.Generator, n: int, delay_ms: tuple[float, float], dt: float) -> np.ndarray:
+    shortest, longest = _range(delay_ms)
     return rng.integers(round(shortest / dt), round(longest / dt), n, endpoint=True)
 
 

@@ -1,12 +1,11 @@
 """From a data source to batches, in an order that depends only on (seed, epoch), and in few enough shapes."""
 
-import inspect
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -16,37 +15,36 @@ import numpy as np
 
 from ..batch import Batch, targets_per_step
 from ..errors import InputError, whole_number
-from ..networks import Driver
+from ..model.driver import Driver
 from ..parallel import Placement
 from ..trials import Trials
 from ..trials.access import listed_a_step, make_batch, max_steps
 from ..trials.loaders import as_source
+from ..trials.sources import Source, batches_of, checked_source, gathered
 from . import resident
 from .checks import Checker
 from .options import Options
 from .state import Shapes
 from .weights import Weights
 
-Source = Trials | Callable[..., Iterable[Any]]
 DEFAULT_BATCH = 32
 _LENGTH_GROUPS = 4
 _WORTH_A_THREAD = 2e-3  # Seconds to make a batch. Handing one over takes a tenth of that.
 _MOST_THREADS = 8
 
 
+@dataclass
 class Batches:
-    def __init__(
-        self, options: Options, driver: Driver, checker: Checker, weights: Weights, placement: Placement
-    ) -> None:
-        self._options = options
-        self._driver = driver
-        self._checker = checker
-        self._weights = weights
-        self._placement = placement
+    _options: Options
+    _driver: Driver
+    _checker: Checker
+    _weights: Weights
+    _placement: Placement
+
+    def __post_init__(self) -> None:
         self._least_steps = 0
         self._evaluation_shapes = Shapes()
         self._resident = resident.Resident()
-        self._backend: tuple[str, float] | None = None
 
     def count(self) -> int | None:
         """Batches in an epoch, where that is known beforehand."""
@@ -58,18 +56,17 @@ class Batches:
         if steps is not None:
             self._evaluation_shapes.steps = steps
 
-    def forget(self) -> None:
-        """The network has changed, and perhaps its back end with it."""
-        self._backend = None
-
-    def sample(self) -> Trials:
-        """The training trials, or a callable's first batch."""
-        source = self._options.data
+    def sample(self, source: Source | None) -> Trials:
+        """What is calibrated on: these trials or the training trials, or else a callable's first batch."""
+        source = self._options.data if source is None else checked_source("What is calibrated on", source)
         if source is None:
             raise InputError("This Trainer has no data to calibrate on. Pass some: trainer.calibrate(trials).")
         return source if isinstance(source, Trials) else next(self.called(source, epoch=0))
 
-    def training(self, epoch: int, skip: int, shapes: Shapes) -> Iterator[Batch]:
+    def gathered(self, source: Source) -> Trials:
+        return gathered(source, dt=self._driver.dt)
+
+    def training(self, epoch: int, skip: int, shapes: Shapes) -> Generator[Batch, None, None]:
         options = self._options
         source = options.data
         if source is None:
@@ -92,26 +89,7 @@ class Batches:
     def called(self, source: Callable[..., Iterable[Any]], epoch: int) -> Iterator[Trials]:
         """The batches of a callable, a data set or a loader, each checked."""
         source = as_source(source, dt=self._driver.dt, batch_size=self._options.batch_size, seed=self._options.seed)
-        try:
-            takes_epoch = "epoch" in inspect.signature(source).parameters
-        except ValueError:  # A built-in without a signature.
-            takes_epoch = False
-        items = source(epoch=epoch) if takes_epoch else source()
-        if not isinstance(items, Iterable) or (isinstance(items, tuple) and items and hasattr(items[0], "shape")):
-            raise InputError("The data callable must yield its (X, Y, onset) batches, or return a list of them.")
-        position = -1
-        for position, item in enumerate(items):
-            try:
-                trials = _as_trials(item)
-                self._checker.scoring(trials, self._options.window, whole_set=False)
-            except InputError as error:
-                raise InputError(f"Batch {position} of epoch {epoch + 1}: {error}") from None
-            yield trials
-        if position < 0:
-            raise InputError(
-                f"The data callable gave no batches in epoch {epoch + 1}. If it returns one generator each time, that "
-                "is spent: pass a callable that makes a new one."
-            )
+        return batches_of(source, epoch, partial(self._checker.scoring, window=self._options.window, whole_set=False))
 
     def single(self, trials: Trials, shapes: Shapes | None = None, seed: tuple[int, ...] | None = None) -> Batch:
         """All of ``trials`` as one batch: for training, with its shapes and seed, or else for evaluation."""
@@ -197,30 +175,10 @@ class Batches:
         """Whether spikes travel as lists. To an accelerator they do, even where it then spreads them out."""
         if jax.default_backend() != "cpu":
             return True
-        if self._backend is None:
-            self._backend = self._driver.backend()
-        name, most_listed = self._backend
+        name, max_events_per_step = self._driver.backend()
         if name == "loop" and (self._options.remat or self._options.truncate):
             return False  # A list would be spread out as floats, which take four times the room of bytes.
-        return most_listed > 0 and listed_a_step(trials) < most_listed
-
-
-def _as_trials(item: Any) -> Trials:
-    if isinstance(item, Trials):
-        return item
-    if not isinstance(item, tuple | list) or len(item) not in (2, 3):
-        came = f"{len(item)} items" if isinstance(item, tuple | list) else f"a {type(item).__name__}"
-        raise InputError(f"A batch must be (X, Y, onset), (X, Y) or st.Trials, not {came}.")
-    return from_arrays(*item)
-
-
-def from_arrays(inputs: Any, targets: Any, onsets: Any = None) -> Trials:
-    """A batch from a caller who has no ``batch_first`` to pass."""
-    try:
-        return Trials(inputs, targets, onsets=onsets)
-    except InputError as error:
-        advice = "use X.swapaxes(0, 1), or train on st.Trials(X, Y, batch_first=True)"
-        raise InputError(str(error).replace("pass batch_first=True", advice)) from None
+        return max_events_per_step > 0 and listed_a_step(trials) < max_events_per_step
 
 
 def _ahead(jobs: Iterator[Callable[[], Batch]]) -> Iterator[Batch]:

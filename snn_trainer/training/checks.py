@@ -12,11 +12,13 @@ import numpy as np
 
 from ..batch import Batch
 from ..errors import InputError, warn, whole_number
-from ..networks import Driver
+from ..masks import by_output, flags, scored_steps, within
+from ..model.driver import Driver
+from ..networks.mode import Intervention
 from ..trials import Trials
-from ..trials.loaders import as_source
 from ..windows import Window, host_mask
 
+_SAMPLE = 64  # Trials.
 _BLOCK = 2**22  # Steps times trials that are looked at together.
 
 
@@ -43,12 +45,12 @@ class Checker:
             self.labels_by_step = config["labels_by_step"]
 
     def inputs(self, trials: Trials) -> None:
-        if not isinstance(trials, Trials):
-            raise InputError(
-                f"This takes st.Trials, not a {type(trials).__name__}. Wrap (T, N, F) inputs: st.Trials(X)."
-            )
         self._driver.accept_dt(trials.dt)
-        self._driver.accept_channels(trials.channels)
+        self._driver.accept_channels(trials.channels, trials.image_shape)
+        if not self._driver.takes_input and trials[:_SAMPLE].inputs.any():
+            raise InputError("The network's update takes no input, so it would ignore these trials'. Make them zeros.")
+        for own in self._driver.interventions:
+            _check_gate(own, trials)
         channels = self._driver.channels
         if channels is not None and trials.channels != channels:
             raise InputError(
@@ -66,6 +68,8 @@ class Checker:
             raise InputError(f"The window {window} is empty in all {len(trials)} trials, so nothing would be scored.")
         self._names(trials.classes)
         self._targets(trials, window)
+        if whole_set and not any(_has_target(trials[at : at + x.shape[1]], x) for at, x in _blocks(trials, window)):
+            raise InputError(f"Every target inside the window {window} is NaN, so nothing would be scored.")
         if whole_set and empty.any():
             warn(
                 f"The window {window} is empty in {empty.sum()} of {len(trials)} trials, first in trial "
@@ -103,16 +107,19 @@ class Checker:
         if self.has_classes and first[(0, 0) if trials.per_step else 0].size > 1:
             raise InputError("A Classifier takes class numbers, (N,) or (T, N). For one-hot targets use argmax(-1).")
         for start, mask in _blocks(trials, window):
-            targets = trials[start : start + mask.shape[1]].targets
+            block = trials[start : start + mask.shape[1]]
+            targets = block.targets
             assert targets is not None
+            counted = by_output(mask if block.mask is None else within(flags(block.mask), mask))
             if not trials.per_step:
                 targets = targets[None]
                 mask = np.atleast_2d(mask.any(0))
+                counted = counted.any(0, keepdims=True)
             targets = targets.reshape(*mask.shape, -1)
-            bad = ~np.isfinite(targets)
+            bad = np.isinf(targets)
             if self.has_classes:
                 bad |= (targets < 0) | (targets >= (self.width or np.inf)) | (targets != np.round(targets))
-            bad &= mask[..., None]
+            bad &= counted
             if bad.any():
                 trial, step, column = np.argwhere(bad.swapaxes(0, 1))[0]
                 when = f" at step {step}" if trials.per_step else ""
@@ -124,9 +131,24 @@ class Checker:
 
     def _rule(self) -> str:
         if not self.has_classes:
-            return "Targets must be finite inside the window; mark steps that have none with Trials(mask=...)."
+            return "Targets must be finite inside the window; mark those that are missing with NaN or Trials(mask=...)."
         top = "" if self.width is None else f" to {self.width - 1}, as the network has {self.width} outputs"
         return f"Labels are whole numbers from 0{top}; mark steps that have none with Trials(mask=...)."
+
+
+def _has_target(trials: Trials, window: np.ndarray) -> bool:
+    mask = window if trials.mask is None else within(trials.mask, window)
+    return bool(scored_steps(mask, trials.targets, trials.per_step).any())
+
+
+def _check_gate(intervention: Intervention, trials: Trials) -> None:
+    name = intervention.column
+    if name is not None and name not in trials.info:
+        raise InputError(
+            f"The stimulus's strength {name!r} is no column of the trials' info, which has {list(trials.info)}."
+        )
+    if name is not None and (trials.info[name].dtype.kind not in "biuf" or not np.isfinite(trials.info[name]).all()):
+        raise InputError(f"info[{name!r}] gives a stimulus's strength, so it must hold a finite number for each trial.")
 
 
 def _blocks(trials: Trials, window: Window) -> Iterator[tuple[int, np.ndarray]]:
@@ -136,31 +158,17 @@ def _blocks(trials: Trials, window: Window) -> Iterator[tuple[int, np.ndarray]]:
         yield start, host_mask(window, block.steps, block.events, block.lengths, block.mask)
 
 
-def checked_source(name: str, source: Any, required: bool = False) -> Any:
-    if isinstance(source, Iterator):
-        raise InputError(
-            f"{name} is a generator, which would be spent after one epoch. Pass a callable that makes a new one: "
-            "make_batches, not make_batches()."
-        )
-    if not isinstance(source, Trials) and not callable(as_source(source)) and (required or source is not None):
-        raise InputError(
-            f"{name} must be st.Trials, a PyTorch or tonic data set or loader, or a callable that yields "
-            f"(X, Y, onset) batches, not a {type(source).__name__}."
-        )
-    return source
-
-
 def check_fit(
     epochs: int,
-    data: Any,
-    validation: Any,
-    run: Any,
+    data: object,
+    validation: object,
+    run: object,
     resume: bool,
     overwrite: bool,
     monitor: str,
     patience: int | None,
     checkpoint_every: int | None,
-    notes: Any,
+    notes: Mapping[str, Any] | None,
 ) -> None:
     whole_number("epochs", epochs, least=0)
     if data is None:
@@ -182,7 +190,7 @@ def check_fit(
         raise InputError(f"notes must be a dict that JSON can hold ({error}). For an array, use .tolist().") from None
 
 
-def check_outputs(trainer: Any, values: Any, batch: Batch) -> jax.Array:
+def check_outputs(trainer: object, values: object, batch: Batch) -> jax.Array:
     values = getattr(values, "value", values)
     if not isinstance(values, jax.Array) or values.ndim not in (2, 3) or values.shape[:2] != (batch.steps, batch.size):
         came = getattr(values, "shape", type(values).__name__)
@@ -190,7 +198,7 @@ def check_outputs(trainer: Any, values: Any, batch: Batch) -> jax.Array:
     return values
 
 
-def check_per_trial(trainer: Any, hook: str, values: Any, batch: Batch) -> jax.Array:
+def check_per_trial(trainer: Any, hook: str, values: object, batch: Batch) -> jax.Array:
     values = getattr(values, "value", values)
     if not isinstance(values, jax.Array | np.ndarray | np.number | float | int):
         raise InputError(
@@ -211,7 +219,7 @@ def check_per_trial(trainer: Any, hook: str, values: Any, batch: Batch) -> jax.A
     return values.astype(trainer.driver.dtype)
 
 
-def _hook(trainer: Any, name: str) -> str:
+def _hook(trainer: object, name: str) -> str:
     code = getattr(inspect.unwrap(getattr(trainer, name)), "__code__", None)
     place = f"{code.co_filename}, line {code.co_firstlineno}: " if code else ""
     return f"{place}{type(trainer).__name__}.{name}"

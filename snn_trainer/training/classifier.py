@@ -8,12 +8,13 @@ import numpy as np
 
 from .. import losses
 from ..batch import Batch, targets_per_step
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..networks import Network
-from ..trials import Trials
-from .batches import Source
+from ..trials.sources import Source
+from .options import own_hooks
 from .tally import Sums
 from .trainer import Trainer
+from .update import Optimiser
 
 
 class Classifier(Trainer):
@@ -38,12 +39,14 @@ class Classifier(Trainer):
         [1, 0]
     """
 
+    pool: str | None
+    population: int | None
     _has_classes = True
 
     def __init__(
         self,
-        net: Any,
-        opt: Any = None,
+        net: object,
+        opt: Optimiser | None = None,
         data: Source | None = None,
         *,
         pool: str | None = "auto",
@@ -58,7 +61,7 @@ class Classifier(Trainer):
         """The logits of the C classes: (B, C), or (T, B, C) to score each step of the window. The largest wins."""
         scores = jnp.atleast_3d(outputs)
         if pool := self._pool_for(batch):
-            scores = losses.pooled(scores, self.window.mask(batch), pool)
+            scores = losses.pooled(scores, losses.for_classes(self.window.mask(batch)), pool)
         if self.population is None:
             return scores
         if scores.shape[-1] % self.population:
@@ -77,15 +80,18 @@ class Classifier(Trainer):
         logits, mask = self._decision(outputs, batch)
         return {"accuracy": losses.accuracy(logits, batch.targets, mask, pool=self._vote(logits, batch))}
 
-    def classify(self, trials: Trials, *, noise: bool = False, seed: int = 0) -> np.ndarray:
-        """The class of each trial (N,), -1 where its window is empty; or, with labels by step, of each step (T, N)."""
-        classes = self._runner(self._answers, noise, seed).collect(trials)["predictions"]
-        hooks = self._own_hooks()
+    def classify(self, trials: Source, *, noise: bool = False, seed: int = 0) -> np.ndarray:
+        """The class of each trial (N,) or, with labels by step, of each step (T, N).
+
+        It is -1 where there is no answer: the window is empty, or all classes score the same, as when no output fires.
+        """
+        classes = self._evaluator.collect("answers", trials, noise, seed)["predictions"]
+        hooks = own_hooks(self)
         known = self._checker.class_count
-        if "decide" not in hooks and {"loss", "metrics"} & hooks.keys() and 0 < known < (self._checker.width or 0):
-            warn(
-                f"{type(self).__name__} has its own loss or metrics, and {self._checker.width} outputs for {known} "
-                "classes, so classify gives the largest output's number, which may be no class. Move the pooling into "
+        if "decide" not in hooks and "loss" in hooks and 0 < known < (self._checker.width or 0):
+            raise InputError(
+                f"{type(self).__name__} has its own loss, and {self._checker.width} outputs for {known} "
+                "classes, so the largest output's number need not be a class. Move the pooling into "
                 "decide(outputs, batch), which the loss, the accuracy and classify share; or pass population=."
             )
         return classes
@@ -93,7 +99,7 @@ class Classifier(Trainer):
     def _decision(self, outputs: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """Logits and their mask. One answer a trial looks like a trial of a single step."""
         logits = jnp.asarray(self.decide(outputs, batch))
-        mask = self.window.mask(batch)
+        mask = losses.for_classes(self.window.mask(batch))
         if logits.shape[:-1] == mask.shape:
             return logits, mask
         if logits.shape[:-1] == (batch.size,) and not targets_per_step(batch):
@@ -120,7 +126,7 @@ class Classifier(Trainer):
 
     def _has_smooth_outputs(self) -> bool:
         net = self.net
-        is_known = isinstance(net, Network) and "forward" not in self._own_hooks()
+        is_known = isinstance(net, Network) and "forward" not in own_hooks(self)
         return is_known and not any(net.populations[name].spiking for name in net.graph.outputs)
 
     def _vote(self, logits: jax.Array, batch: Batch) -> str | None:
@@ -133,14 +139,14 @@ class Classifier(Trainer):
         logits, mask = self._decision(outputs, batch)
         pool = self._vote(logits, batch)
         if pool is None and len(logits) == batch.steps:
-            return logits.argmax(-1)
-        return jnp.where(mask.any(0), losses.pooled(logits, mask, pool or "mean").argmax(-1), -1)
+            return losses.answers(logits)
+        return losses.answers(losses.pooled(logits, mask, pool or "mean"))
 
     def _known_width(self) -> int | None:
-        return None if self.population or "decide" in self._own_hooks() else super()._known_width()
+        return None if self.population or "decide" in own_hooks(self) else super()._known_width()
 
     def _width_of(self, outputs: jax.Array, batch: Batch) -> int:
-        if self.population or "decide" in self._own_hooks():
+        if self.population or "decide" in own_hooks(self):
             return self._decision(outputs, batch)[0].shape[2]
         return super()._width_of(outputs, batch)
 
@@ -149,9 +155,5 @@ class Classifier(Trainer):
         if batch.targets is None:
             return {}
         hits = batch.targets[..., None] == jnp.arange(self._width_of(outputs, batch))
-        shares = (hits & mask[..., None]).sum(0) / jnp.maximum(mask.sum(0), 1)[:, None] if hits.ndim == 3 else hits
+        shares = losses.pooled(hits, mask) if hits.ndim == 3 else hits
         return {"labels": jnp.where(mask.any(0)[:, None], shares, 0).sum(0)}
-
-    def _frozen_settings(self) -> dict[str, Any]:
-        own = {"pool": self.pool, "population": self.population, "labels": bool(self._checker.labels_by_step)}
-        return super()._frozen_settings() | own

@@ -14,10 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError
-from ..networks import Driver
-from ..networks.stepped import SteppedDriver
+from ..model.driver import Driver
+from ..model.traced import TracedDriver
 from ..parallel import Placement
+from ..process import TRACING, prepare_thread
 from . import watch
+from .changes import Changes
+from .options import Options
 from .update import Updater
 
 # Updates share a call where each is so small that the call would take longer.
@@ -34,7 +37,7 @@ class Started(NamedTuple):
     sharing: int = 1  # How many such steps one call may hold.
 
 
-class _Program(NamedTuple):
+class _CompiledStep(NamedTuple):
     """One step, traced for one shape of batch."""
 
     run: Callable[..., tuple[list[Any], Any]]  # From the values of ``kept`` and ``read``, and the step's arrays.
@@ -45,7 +48,7 @@ class _Program(NamedTuple):
 
 
 @dataclass
-class _Call:
+class _SharedCall:
     steps: list[list[Any]] = field(default_factory=list)  # Each one's arrays.
     result: Any = None
 
@@ -55,50 +58,57 @@ class Compiled:
 
     So the wrapper only traces here. The trace is called with the bare values, and while ``holding`` the new ones go
     straight into the next call.
-
-    Args:
-        tracing: is given a function that traces a step, and calls it.
     """
 
     def __init__(
-        self,
-        trainer: object,
-        driver: Driver,
-        updater: Updater,
-        placement: Placement,
-        tracing: Callable[[Callable[[], Any]], None],
+        self, options: Options, driver: Driver, updater: Updater, placement: Placement, changes: Changes
     ) -> None:
-        self._trainer = trainer
+        self._options = options
         self._driver = driver
         self._updater = updater
         self._placement = placement
-        self._tracing = tracing
-        self._programs: dict[Hashable, _Program] = {}
+        self._changes = changes
+        self._steps: dict[str, Callable[..., Any]] = {}
+        self._programs: dict[Hashable, _CompiledStep] = {}
         self._holds = False
-        self._held: _Program | None = None  # The latest program,
+        self._held: _CompiledStep | None = None  # The latest program,
         self._kept: list[Any] = []  # and the values of its variables.
         self._read: list[Any] | None = None
-        self._next = _Call()
+        self._next = _SharedCall()
+        with TRACING:
+            bm.random.DEFAULT.check_if_deleted()  # It makes its key on first use, which must not be inside a trace.
         # cls_jit keeps its first argument for as long as its cache lives, so it gets only a weak reference.
-        self._jitted = bm.cls_jit(lambda own, method, *args: own().trace(method, *args), static_argnums=(0,))
+        self._jitted = bm.cls_jit(lambda own, name, *args: own().trace(name, *args), static_argnums=(0,))
         weakref.finalize(self, self._jitted.clear_cache)
 
-    def trace(self, method: Callable[..., Any], *args: Any) -> Any:
-        result = method(self._trainer, *args)
+    def trace(self, name: str, *args: object) -> Any:
+        result = self._steps[name](*args)
         for variable in self._lasting() if self._placement.mesh else ():
             variable.value = self._placement.everywhere(variable.value)
         return self._placement.everywhere(result)
 
-    def start(self, step: Any, *args: Any, label: str, keep: bool) -> Started:
-        """Run a method of the Trainer on a batch. Unless ``keep``, the network and the optimiser stay as they were."""
+    def refresh(self, function: str | None = None) -> None:
+        """Drop what was compiled if anything has changed. ``function`` names the pass that is to be made."""
+        prepare_thread()
+        if self._changes.found(function):
+            self.release()
+            self._jitted.clear_cache()
+            if self._programs:
+                self._programs.clear()
+                gc.collect()  # While the old step lives, JAX reuses its copy of a NumPy array that was edited.
+
+    def start(self, step: Callable[..., Any], *args: object, label: str, keep: bool = False) -> Started:
+        """Run a step on a batch. Unless ``keep``, the network and the optimiser stay as they were."""
+        if self._options.debug:
+            return self._start_uncompiled(step, args, label, keep)
         arrays, structure = jax.tree.flatten(args)
-        signature = (step.__func__, structure, *[(array.shape, array.dtype) for array in arrays])
+        signature = (step.__name__, structure, *[(array.shape, array.dtype) for array in arrays])
         program = self._programs.get(signature)
         if program is None or program is not self._held:
             self.release()
             self._replicate()
             if program is None:
-                program = self._programs[signature] = self._prepare(step.__func__, args, keep)
+                program = self._programs[signature] = self._prepare(step, args, keep)
             self._held = program
             self._kept = [variable.value for variable in program.kept]
         call = self._next
@@ -112,16 +122,16 @@ class Compiled:
         place = len(call.steps) - 1 if program.sharing > 1 else None
         return Started(partial(self._result, call, place), watched, program.sharing)
 
-    def start_uncompiled(self, step: Any, *args: Any, label: str, keep: bool) -> Started:
-        """The same, line by line and with plain numbers."""
+    def _start_uncompiled(self, step: Callable[..., Any], args: tuple, label: str, keep: bool) -> Started:
+        """Run a step line by line, with plain numbers."""
         self.release()
         self._replicate()
-        has_own_step = isinstance(self._driver, SteppedDriver)  # It may hold prints too, and a loop would trace it.
+        has_own_step = isinstance(self._driver, TracedDriver)  # It may hold prints too, and a loop would trace it.
         passing = [(variable, variable.value) for variable in self._passing()]
         undone = passing + [(variable, variable.value) for variable in self._lasting()]
         watched: dict[str, float] = {}
         try:
-            with watch.showing(label, watched), jax.disable_jit(has_own_step):
+            with TRACING, watch.showing(label, watched), jax.disable_jit(has_own_step):
                 result = step(*jax.tree.map(jnp.asarray, args))
             undone = passing if keep else undone
         finally:
@@ -153,20 +163,13 @@ class Compiled:
         self._held = None
         self._kept = []
 
-    def forget(self) -> None:
-        self.release()
-        self._jitted.clear_cache()
-        if self._programs:
-            self._programs.clear()
-            gc.collect()  # While the old step lives, JAX reuses its copy of a NumPy array that has changed in place.
-
     def _send(self) -> None:
         """Make the call that has been filled so far."""
         call = self._next
         program = self._held
         if program is None or not call.steps:
             return
-        self._next = _Call()
+        self._next = _SharedCall()
         if self._read is None:
             self._read = [variable.value for variable in program.read]
         arrays = call.steps[0] if program.sharing == 1 else [np.int32(len(call.steps)), *_stacked(call.steps)]
@@ -175,15 +178,16 @@ class Compiled:
         except jax.errors.JaxRuntimeError as error:
             raise explained(error) from None
 
-    def _result(self, call: _Call, place: int | None) -> Any:
+    def _result(self, call: _SharedCall, place: int | None) -> Any:
         if call is self._next:
             self._send()
         return call.result if place is None else jax.tree.map(lambda rows: np.asarray(rows)[place], call.result)
 
-    def _prepare(self, method: Callable[..., Any], args: tuple, keep: bool) -> _Program:
+    def _prepare(self, step: Callable[..., Any], args: tuple, keep: bool) -> _CompiledStep:
         traced = self._jitted.stateful_fun
-        static = (weakref.ref(self), method)
-        self._tracing(lambda: traced.make_jaxpr(*static, *args))
+        self._steps[step.__name__] = step
+        static = (weakref.ref(self), step.__name__)
+        self._changes.trace(lambda: traced.make_jaxpr(*static, *args))
         touched = traced.get_state_trace(*static, *args)
         states = list(touched.states)
         undone = set(map(id, self._passing() if keep else [*self._passing(), *self._lasting()]))
@@ -201,7 +205,7 @@ class Compiled:
         calls_host = bool(traced.get_jaxpr(*static, *args).effects)
         sharing = _SHARED if keep and not calls_host and self._is_small(args) else 1
         whole = run if sharing == 1 else _in_turn(run, traced.get_out_shapes(*static, *args)[0])
-        return _Program(jax.jit(whole), [states[i] for i in kept], [states[i] for i in read], calls_host, sharing)
+        return _CompiledStep(jax.jit(whole), [states[i] for i in kept], [states[i] for i in read], calls_host, sharing)
 
     def _is_small(self, args: tuple) -> bool:
         batch = args[0]
@@ -235,7 +239,7 @@ def explained(error: Exception) -> Exception:
     )
 
 
-def _in_turn(run: Callable[..., tuple], shapes: Any) -> Callable[..., tuple]:
+def _in_turn(run: Callable[..., tuple], shapes: object) -> Callable[..., tuple]:
     """``run`` for each of some stacked steps. Their number is an argument, so any grouping gives the same bits."""
 
     def several(kept: list[Any], read: list[Any], arrays: list[Any]) -> tuple[list[Any], Any]:

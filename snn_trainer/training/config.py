@@ -1,9 +1,9 @@
 """What a run stores of a Trainer: its settings in config.json, and its variables in a checkpoint."""
 
-import json
 import platform
 import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -11,12 +11,13 @@ import jax
 import numpy as np
 
 from .. import __version__
-from ..networks import Driver
-from ..runs import checkpoint
+from ..model.driver import Driver
+from ..runs import RunFolder, checkpoint, schema
 from ..runs.checkpoint import Checkpoint
-from ..runs.schema import FORMAT
+from ..runs.loading import with_constants
+from ..runs.schema import FORMAT, as_stored
 from ..trials import Trials
-from ..trials.access import augment_settings, fingerprint_of
+from ..trials.access import fingerprint_of
 from .checks import Checker
 from .options import Options
 from .state import TrainingState
@@ -26,16 +27,23 @@ from .weights import Weights
 _SPEED_ONLY = ("remat", "micro_batch", "debug")
 
 
-def identify(source: Any) -> dict[str, str] | str | None:
+def identify(source: object) -> dict[str, str] | str | None:
     if isinstance(source, Trials):
         return fingerprint_of(source)
     return None if source is None else "callable"
 
 
 def describe(
-    trainer: Options, own: dict[str, Any], driver: Driver, updater: Updater, devices: int, epochs: int, validation: Any
+    trainer: Options,
+    own: dict[str, Any],
+    driver: Driver,
+    updater: Updater,
+    devices: int,
+    epochs: int,
+    validation: object,
 ) -> dict[str, Any]:
     """``own`` is added to the Trainer's plain attributes, which include those of a subclass."""
+    driver.forget()
     attributes = {name: value for owner in reversed(type(trainer).__mro__) for name, value in vars(owner).items()}
     plain = {
         name: value
@@ -59,7 +67,7 @@ def describe(
             **own,
             "class": type(trainer).__name__,
             "window": repr(trainer.window),
-            "augment": augment_settings(trainer.augment),
+            "augment": trainer.augment and asdict(trainer.augment),
             "lr_scale": trainer.lr_scale and dict(trainer.lr_scale),
         },
         "network": driver.describe(),
@@ -67,12 +75,7 @@ def describe(
         "data": identify(trainer.data),
         "validation": validation,
     }
-    return _plain(config)
-
-
-def _plain(config: dict[str, Any]) -> dict[str, Any]:
-    """As it would come back from a file."""
-    return json.loads(json.dumps(config, default=lambda value: np.asarray(value).tolist()))
+    return as_stored(config)
 
 
 def digests(arrays: Mapping[str, Any] | None) -> dict[str, str] | None:
@@ -97,7 +100,17 @@ class Saved(NamedTuple):
         A callable shows its labels only once it has been called, and a callback may edit the network.
         """
         self.release()
-        return _plain(self.checker.labels() | {"network": self.driver.describe()})
+        return as_stored(self.checker.labels() | {"network": self.driver.describe()})
+
+    def present_weights(self) -> Weights:
+        self.release()
+        return self.weights
+
+    def check_resumable(self, stored: Checkpoint, folder: RunFolder, config: dict[str, Any]) -> None:
+        before = folder.config()
+        with with_constants(self.driver, stored.groups["net"]):
+            self.driver.expect_data_of(before["network"], before["trainer"]["substeps"])
+            schema.check_resumable(before, config | {"network": self.present_config()["network"]}, folder.path)
 
     def capture(self, state: TrainingState) -> Checkpoint:
         self.release()

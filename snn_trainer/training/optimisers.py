@@ -50,8 +50,11 @@ class _Unknown(bp.optim.Constant):
 
 
 class OptaxOptimizer(bp.optim.Optimizer):
-    def __init__(self, transformation: optax.GradientTransformation) -> None:
-        self._transformation = transformation
+    def __init__(self, transformation: optax.GradientTransformation | optax.MultiSteps) -> None:
+        if isinstance(transformation, optax.MultiSteps):
+            transformation = optax.GradientTransformationExtraArgs(transformation.init, transformation.update)
+        self._transformation = optax.with_extra_args_support(transformation)
+        self._loss: Any = 0.0
         super().__init__(lr=_Unknown(float("nan")))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -62,13 +65,14 @@ class OptaxOptimizer(bp.optim.Optimizer):
     def register_train_vars(self, train_vars: dict[str, Any] | None = None) -> None:
         if train_vars:
             self.vars_to_train.update(train_vars)
+            self._check_usable()
             leaves, self._structure = jax.tree.flatten(self._transformation.init(self._values()))
             self.state = bm.VarList([bm.Variable(jnp.asarray(leaf)) for leaf in leaves])
 
     def update(self, grads: dict[str, jax.Array]) -> None:
         values = self._values()
         state = jax.tree.unflatten(self._structure, [variable.value for variable in self.state])
-        updates, state = self._transformation.update(grads, state, values)
+        updates, state = self._transformation.update(grads, state, values, value=self._loss)
         for variable, leaf in zip(self.state, jax.tree.leaves(state), strict=True):
             variable.value = jnp.asarray(leaf).astype(variable.dtype)
         for name, variable in self.vars_to_train.items():
@@ -77,8 +81,29 @@ class OptaxOptimizer(bp.optim.Optimizer):
     def first_update(self) -> float:
         """The first step on unit weights and gradients. optax hides its settings, but most show here."""
         ones = jax.tree.map(jnp.ones_like, self._values())
-        updates, _ = jax.jit(lambda x: self._transformation.update(x, self._transformation.init(x), x))(ones)
+        updates, _ = jax.jit(self._first_updates)(ones)
         return float(f"{float(jax.tree.leaves(updates)[0].ravel()[0]):.5g}")
+
+    @contextmanager
+    def at_loss(self, loss: jax.Array) -> Iterator[None]:
+        """Some transformations, such as ``reduce_on_plateau``, go by the batch's loss."""
+        self._loss = loss
+        try:
+            yield
+        finally:
+            self._loss = 0.0
+
+    def _first_updates(self, x: dict[str, jax.Array]) -> tuple:
+        return self._transformation.update(x, self._transformation.init(x), x, value=1.0)
+
+    def _check_usable(self) -> None:
+        try:
+            jax.eval_shape(self._first_updates, self._values())
+        except (TypeError, AttributeError, ValueError) as error:
+            raise InputError(
+                "An optax optimiser is given the gradients, the weights and the loss, and this one needs more, as a "
+                f"line search or lookahead does ({error})."
+            ) from None
 
     def _values(self) -> dict[str, jax.Array]:
         return {name: variable.value for name, variable in self.vars_to_train.items()}

@@ -1,5 +1,6 @@
 """A Trainer's settings, which are checked whenever one is set."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,14 +9,18 @@ import brainpy.math as bm
 from ..backends.simulate import Chunking
 from ..errors import InputError, one_of, positive, whole_number
 from ..losses import POOLS
+from ..networks.part import is_ours
 from ..trials import Augment, Trials
+from ..trials.sources import checked_source
 from ..windows import Window
-from .checks import checked_source
-from .tracing import KEPT, has_tracer, users_line
+from .mistakes import KEPT, users_line
+from .reads import has_tracer
 
 RULES = ("bptt", "eprop")
+HOOKS = ("forward", "loss", "metrics", "penalty", "decide")
 
-_FIXED = ("net", "opt", "devices", "substeps")
+_FIXED = ("net", "opt", "devices", "substeps", "signs", "masks")
+_FIXED_IN_OURS = ("output", "input_unit")  # A subclass may use these names for something of its own.
 _TYPES: dict[str, tuple[Any, str]] = {
     "window": (Window, "a window such as st.after()"),
     "augment": (Augment | None, "st.Augment(...)"),
@@ -26,7 +31,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
 
 
 class FixedError(InputError, AttributeError):
-    """An attribute that only the constructor can set was assigned to."""
+    """An attribute that cannot be set was assigned to."""
 
 
 class Options:
@@ -51,10 +56,11 @@ class Options:
     def __init__(self, substeps: int) -> None:
         vars(self)["substeps"] = whole_number("substeps", substeps)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # An array under one of the last two names is a subclass's own.
-        if name in _FIXED or (name in ("signs", "masks") and isinstance(value, Mapping)):
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _FIXED or (name in _FIXED_IN_OURS and is_ours(type(self))):
             raise FixedError(f"A Trainer's {name} cannot be changed. Make another Trainer with {name}=.")
+        if is_ours(type(self)) and name[0] != "_" and not (self._is_setting(name) or isinstance(value, bm.Variable)):
+            raise FixedError(f"A {type(self).__name__} has no setting named {name!r}. To add one, write a subclass.")
         if name == "data":
             value = checked_source(name, value)
         _check(name, value, vars(self) | {name: value})
@@ -63,6 +69,15 @@ class Options:
             held.value = value
         else:
             super().__setattr__(name, value)
+
+    def _is_setting(self, name: str) -> bool:
+        return name in dir(self) or any(name in inspect.get_annotations(kind) for kind in type(self).__mro__)
+
+
+def own_hooks(trainer: Options) -> list[str]:
+    """The names of the hooks that the user has written."""
+    hooks = {name: getattr(trainer, name) for name in HOOKS if hasattr(trainer, name)}
+    return [name for name, hook in hooks.items() if not getattr(hook, "__module__", "").startswith(f"{__package__}.")]
 
 
 def _check(name: str, value: Any, now: Mapping[str, Any]) -> None:

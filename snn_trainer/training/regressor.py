@@ -12,6 +12,7 @@ class Regressor(Trainer):
     """A ``Trainer`` that also scores "r2": ``1 - Σ (output - target)² / Σ (target - its mean)²``.
 
     The sums run over the scored steps of all trials, and the result is averaged over the outputs whose target varies.
+    They take the mask's weights, and leave out targets that are NaN.
     A subclass keeps it, whatever its ``loss`` and ``metrics``.
 
     Example:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import requirements
 from ..errors import InputError
-from ..networks import Driver
+from ..model.driver import Driver
 from ..runs import History
 from ..runs.checkpoint import Checkpoint
 from ..runs.history import Table
@@ -17,8 +18,8 @@ from .compiled import Started
 from .tally import Tally
 
 _NOTED = (
-    "identity", "position", "streak", "culprit", "best_epoch", "improved_epoch", "best_value", "best_by", "diagnosed",
-    "stopped",
+    "identity", "position", "consecutive_skips", "first_nonfinite", "best_epoch", "improved_epoch", "best_value",
+    "best_by", "diagnosed", "stopped",
 )  # fmt: skip
 
 
@@ -44,14 +45,14 @@ class TrainingState:
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)  # Tells a Trainer's own run folder from others.
     updates: Table = field(default_factory=lambda: Table({"batch_loss": [], "grad_norm": []}))
     epochs: Table = field(default_factory=lambda: Table({"train_loss": [], "epoch_end": []}))
-    position: int = 0  # Batches done in this epoch,
-    tally: Tally = field(default_factory=Tally)  # and their sums.
+    position: int = 0  # Batches done in this epoch.
+    tally: Tally = field(default_factory=Tally)  # The sums of those batches.
     shapes: Shapes = field(default_factory=Shapes)
-    streak: int = 0  # Updates skipped in a row,
-    culprit: str = ""  # and what was not finite in the first of them.
+    consecutive_skips: int = 0
+    first_nonfinite: str = ""  # What was not finite in the first of those updates.
     best: dict[str, np.ndarray] = field(default_factory=dict)
-    best_epoch: int = 0  # The latest of equally good ones;
-    improved_epoch: int = 0  # patience counts from the earliest.
+    best_epoch: int = 0  # The latest of equally good epochs.
+    improved_epoch: int = 0  # The earliest of them, from which patience counts.
     best_value: float | None = None  # Lower is better.
     best_by: str = ""  # The score and the validation trials that chose it.
     diagnosed: bool = False
@@ -59,14 +60,15 @@ class TrainingState:
 
     # A checkpoint holds none of the rest.
     pending: deque[Started] = field(default_factory=deque)  # Updates whose reports have not been read.
+    best_shape: str | None = None  # Of the network in the best epoch.
     loss: float = np.nan  # Of the latest update that has been read.
     last_epoch: Tally = field(default_factory=Tally)
     validation: Tally | None = None  # The last epoch's.
     by_hand: Tally = field(default_factory=Tally)  # The sums of train()'s batches, which belong to no epoch.
     warned: set[str] = field(default_factory=set)
     fit_began_at: int = 0  # An update's number.
-    received: int = 0  # The signal that this process has had,
-    signal: int = 0  # and the one on which all have agreed to stop.
+    received: int = 0  # The signal that this process has had.
+    signal: int = 0  # The signal on which all processes have agreed to stop.
     saved_at: tuple[int, int] | None = None  # The place of the newest checkpoint.
 
     @property
@@ -78,7 +80,7 @@ class TrainingState:
     def place(self) -> tuple[int, int]:
         return self.updates.rows, self.epochs.rows
 
-    def settle(self, leave: int = 0) -> None:
+    def drain_reports(self, leave: int = 0) -> None:
         """Read the reports of all but the latest ``leave`` updates."""
         while len(self.pending) > leave:
             rate = self.note(self.pending[0], self.tally)
@@ -94,6 +96,9 @@ class TrainingState:
         if (report := update.result()) is None:
             return None
         sums = report.read()
+        if unmet := requirements.unmet(sums):
+            self.pending.clear()  # The fit ends here, and the same refusal in later reports would hide this one.
+            raise InputError(unmet)
         self.loss = float(sums.pop("loss"))
         self.signal = int(sums.pop("signal")) or self.signal
         self.updates.append({"batch_loss": self.loss, "grad_norm": sums.pop("grad_norm"), **update.watched})
@@ -101,13 +106,13 @@ class TrainingState:
         finite = sums.pop("finite")
         if sums.pop("applied"):
             tally.add(sums)
-            self.streak = 0
+            self.consecutive_skips = 0
         elif not sums["trials"]:
             tally.add(sums)
         else:
             tally.add({"skipped": 1.0, "moved": sums["moved"]})
-            self.culprit = self.culprit if self.streak else self._not_finite(finite)
-            self.streak += 1
+            self.first_nonfinite = self.first_nonfinite if self.consecutive_skips else self._not_finite(finite)
+            self.consecutive_skips += 1
         return rate
 
     def epoch_row(self, reduction: str, driver: Driver, window: Window) -> dict[str, Any]:

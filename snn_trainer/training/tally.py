@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..batch import Batch
+from ..batch import Batch, targets_per_step
+from ..errors import InputError
+from ..masks import by_output, flags, labelled_steps, scored_steps, within
 
 Sums = dict[str, jax.Array]
 
@@ -44,10 +46,10 @@ class Report:
 
 def summed(scores: Sums, counts: Sums, batch: Batch, mask: jax.Array) -> Sums:
     """One batch's sums, from its (B,) scores and (B, H) spike counts."""
-    scored = mask.any(0)
+    scored = scored_steps(mask, batch.targets, targets_per_step(batch)).any(0)
     return {
         "trials": scored.sum(),
-        "empty": (~scored & (batch.lengths > 0)).sum(),
+        "empty": (~labelled_steps(mask).any(0) & (batch.lengths > 0)).sum(),
         "steps": batch.lengths.sum(),
         **{f"sum/{name}": jnp.where(scored, values, 0).sum() for name, values in scores.items()},
         **{f"spikes/{name}": count.sum(0) for name, count in counts.items()},
@@ -55,23 +57,27 @@ def summed(scores: Sums, counts: Sums, batch: Batch, mask: jax.Array) -> Sums:
 
 
 def moments(outputs: jax.Array, targets: Any, mask: jax.Array) -> jax.Array:
-    """(4, K) over the scored steps: their number, the targets' mean and summed squares about it, the squared error.
+    """(4, K) over the scored steps: their weight, the targets' mean and summed squares about it, the squared error.
 
     Raw sums of squares would lose a small variance beside a large mean in float32.
     """
     outputs = jnp.atleast_3d(outputs)
     targets = jnp.asarray(targets, outputs.dtype)
-    if outputs.shape[2] == 1 and targets.shape in (mask.shape, mask.shape[1:]):
+    if outputs.shape[2] == 1 and targets.shape in (mask.shape[:2], mask.shape[1:2]):
         targets = targets[..., None]
-    inside = mask[..., None]
-    steps = inside.astype(outputs.dtype)
-    if targets.ndim < 3:
-        steps = steps.sum(0, keepdims=True)  # A target that lasts all through its trial is read once.
-    count = jnp.full(outputs.shape[2], mask.sum(), outputs.dtype)
-    mean = (steps * jnp.where(steps > 0, targets, 0)).sum((0, 1)) / jnp.maximum(count, 1)
+    mask = by_output(mask)
+    if mask.shape[2] not in (1, outputs.shape[2]):
+        raise InputError(f"The mask is for {mask.shape[2]} outputs, but there are {outputs.shape[2]}.")
+    known = jnp.array(~jnp.isnan(targets), ndmin=3)
+    inside = within(flags(mask), known)
+    weights = mask.astype(outputs.dtype)
+    # A target that lasts all through its trial is read once.
+    steps = (weights.sum(0, keepdims=True) if targets.ndim < 3 else weights) * known
+    count = jnp.broadcast_to(steps.sum((0, 1)), outputs.shape[2:])
+    mean = (steps * jnp.where(steps > 0, targets, 0)).sum((0, 1)) / jnp.where(count > 0, count, 1)
     spread = (steps * jnp.where(steps > 0, targets - mean, 0) ** 2).sum((0, 1))
     error = jnp.where(inside, outputs, 0) - jnp.where(inside, targets, 0)  # As in the loss, so it is worked out once.
-    return jnp.stack([count, mean, spread, (error**2).sum((0, 1))])
+    return jnp.stack([count, mean, spread, (error**2 if mask.dtype == bool else weights * error**2).sum((0, 1))])
 
 
 def joined(stacked: Sums) -> Sums:
@@ -129,7 +135,7 @@ class Tally:
 
 def _merged(parts: np.ndarray) -> np.ndarray:
     counts, means, spreads, errors = parts.swapaxes(0, 1)
-    mean = (counts * means).sum(0) / np.maximum(counts.sum(0), 1)
+    mean = (counts * means).sum(0) / np.where(counts.any(0), counts.sum(0), 1)
     return np.stack([counts.sum(0), mean, (spreads + counts * (means - mean) ** 2).sum(0), errors.sum(0)])
 
 

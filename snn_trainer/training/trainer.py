@@ -1,43 +1,48 @@
 """The Trainer."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn
 
 import brainpy as bp
 import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import fingerprints, losses
+from .. import losses, requirements
 from ..backends.select import BACKENDS
-from ..backends.simulate import Chunking
+from ..backends.stream import Stream
 from ..batch import Batch
 from ..errors import InputError, one_of
-from ..hardware.cost import count_cost
-from ..networks import Driver, Mode, driver_for
+from ..exports.cost import count_cost
+from ..model import perturbing
+from ..model.constraints import ByPath
+from ..model.driver import Driver
+from ..model.drivers import driver_for
 from ..parallel import Placement
 from ..recording import Recording
 from ..runs import History, RunFolder
+from ..tracing.calling import Calling
 from ..trials import Augment, Trials
+from ..trials.sources import Source, checked_source, from_arrays
 from ..windows import Window, after
-from . import config, eager, eprop, inference, loop, tally
-from .batches import Batches, Source, from_arrays
+from . import config, eager, tally
+from .batches import Batches
 from .callbacks import Callback, Checkpoints, EarlyStopping, Functions, Health, Interrupts, ProgressBar
 from .changes import Changes
-from .checks import Checker, check_fit, check_outputs, check_per_trial, checked_source
-from .compiled import Compiled, Started
-from .options import Options
-from .passes import Conditions, Moment, Passes, accumulated
+from .checks import Checker, check_fit, check_outputs, check_per_trial
+from .compiled import Compiled
+from .evaluation import Evaluator
+from .fitting import Fitter
+from .options import Options, own_hooks
+from .passes import Passes, UpdateConditions, accumulated
 from .state import TrainingState
 from .tally import Report, Sums
-from .update import Updater
+from .update import Optimiser, Updater
 from .weights import Weights
-
-_HOOKS = ("forward", "loss", "metrics", "penalty", "decide")
 
 
 class Trainer(Options):
@@ -45,7 +50,8 @@ class Trainer(Options):
 
     A new task is a subclass with its own ``loss``; ``metrics``, ``penalty`` and ``forward`` are optional. A setting,
     or anything that a hook reads, may be changed between steps. The step is then compiled again, unless the value is
-    held in a ``bm.Variable``. ``net``, ``opt``, ``devices``, ``substeps``, ``signs`` and ``masks`` are fixed.
+    held in a ``bm.Variable``. ``net``, ``opt``, ``devices``, ``substeps``, ``signs``, ``masks``, ``output`` and
+    ``input_unit`` are fixed.
 
     Args:
         net: a ``Stack``, a ``Network``, any ``bp.DynamicalSystem``, or a ``brainstate.nn.Module``.
@@ -67,9 +73,10 @@ class Trainer(Options):
         debug: run the step uncompiled, so that ``print``, ``if`` and breakpoints see numbers.
         rule: "bptt", or "eprop", the online rule whose memory does not grow with the trial.
         backend: "native" (fused kernels, or an error), "loop", or "auto". By default the network's own, else "auto".
-        substeps: steps of a network of your own for each step of the data.
-        signs, masks: for a network of your own, by a weight's attribute path: the signs that it keeps, and where it
-            may be other than zero.
+        substeps: steps of the network for each step of the data.
+        signs, masks: by a weight's attribute path: the signs that it keeps, and where it may be other than zero.
+        output: for your own network, an index or key into what ``update`` returns, or the path of a state.
+        input_unit: for your own network, the unit that its input must carry, such as ``brainunit.mA``.
 
     Example:
         >>> import numpy as np
@@ -84,8 +91,8 @@ class Trainer(Options):
 
     def __init__(
         self,
-        net: Any,
-        opt: Any = None,
+        net: object,
+        opt: Optimiser | None = None,
         data: Source | None = None,
         *,
         window: Window | None = None,
@@ -104,8 +111,10 @@ class Trainer(Options):
         rule: str = "bptt",
         backend: str | None = None,
         substeps: int = 1,
-        signs: Mapping[str, Any] | None = None,
-        masks: Mapping[str, Any] | None = None,
+        signs: ByPath | None = None,
+        masks: ByPath | None = None,
+        output: int | str | None = None,
+        input_unit: object = None,
     ) -> None:
         super().__init__(substeps)
         self.batch_size = batch_size
@@ -123,47 +132,66 @@ class Trainer(Options):
         self.micro_batch = micro_batch
         self.debug = debug
         self._placement = Placement(devices)
-        self._driver = driver_for(net, backend, self.substeps, signs, masks)
+        dt = self.data.dt and self.data.dt / self.substeps if isinstance(self.data, Trials) else None
+        self._driver = driver_for(net, backend, self.substeps, signs, masks, Calling(output, input_unit, dt))
         self._constraints = {"signs": config.digests(signs), "masks": config.digests(masks)}
         self._checker = Checker(self._driver, classes=self._has_classes, width=self._known_width())
         if isinstance(self.data, Trials):
             self._checker.scoring(self.data, self.window)
             if backend == "native":
                 self._driver.backend()  # Raises now where it cannot be had.
-        self._passes = Passes(self._driver)
-        self._check_rule()
+        self._passes = Passes(self, self._driver, self._placement.mesh)
+        self._driver.check_rule(self._passes.mode(training=True, rule=rule))
         self._updater = Updater(bp.optim.Adam(lr=2e-3) if opt is None else opt, self._driver)  # Registers train vars.
         self._updater.scales(lr_scale)
         self._weights = Weights(self._driver, self._updater, self._placement)
         self._batches = Batches(self, self._driver, self._checker, self._weights, self._placement)
-        self._compiled = Compiled(self, self._driver, self._updater, self._placement, self._trace_step)
-        self._changes = Changes(self._driver, self._updater, self._passes)
+        changes = Changes(self, self._driver, self._updater, self._passes)
+        self._compiled = Compiled(self, self._driver, self._updater, self._placement, changes)
+        self._evaluator = Evaluator(
+            self,
+            self._driver,
+            self._checker,
+            self._batches,
+            self._passes,
+            self._compiled,
+            self._summed_scores,
+            self._answers,
+        )
+        parts = self._updater, self._weights, self._placement, self._batches, self._compiled, self._evaluator
+        self._fitter = Fitter(self, self._driver, *parts, self._one_update)
         self._progress = TrainingState(list(self._updater.trained))
-        self._lesions: dict[str, np.ndarray] = {}
         if isinstance(self.data, Trials):
             self._weights.calibrate(self.data)
 
     # One update, and the hooks that it calls. They run on a whole batch, under the bm.cls_jit of self._compiled.
 
-    def _one_update(self, batch: Batch, moment: Moment) -> Report:
-        scored = self.window.mask(batch).any(0).sum()
+    def _one_update(self, batch: Batch, conditions: UpdateConditions) -> Report:
+        scored = self.window.scored(batch).any(0).sum()
         divisor = jnp.maximum(scored, 1).astype(self._driver.dtype) if self.reduction == "mean" else 1
         grad = eager.grad if self.debug else bm.grad
 
         def objective(part: Batch, keys: jax.Array, key: jax.Array) -> tuple[jax.Array, Sums]:
-            mode = self._mode(training=True, keys=keys, lesions=moment.lesions, progress=moment.progress)
-            mode = eprop.mode_for(self._driver, mode) if self.rule == "eprop" else mode
+            mode = self._passes.mode(
+                training=True,
+                keys=keys,
+                interventions=conditions.interventions,
+                progress=conditions.progress,
+                rule=self.rule,
+            )
             sums = self._passes.through(self._summed_scores, part, mode, key)
             return sums["sum/loss"] / divisor, sums
 
         before = self._updater.begin()
         gradient = grad(objective, grad_vars=self._updater.trained, has_aux=True)
-        grads, sums = accumulated(gradient, batch, moment.key(), self.micro_batch, self._updater.trained, self.debug)
+        grads, sums = accumulated(
+            gradient, batch, conditions.key(), self.micro_batch, self._updater.trained, self.debug
+        )
         loss = sums["sum/loss"] / divisor
         usable = jnp.isfinite(loss) & (scored > 0)
-        with self._updater.step(grads, before, usable, self.clip_norm, self.lr_scale) as step:
+        with self._updater.step(grads, before, loss, usable, self.clip_norm, self.lr_scale) as step:
             self.opt.update(step.grads)
-        return Report.of({"loss": loss, "signal": moment.signal(), **step.outcome, **sums})
+        return Report.of({"loss": loss, "signal": conditions.signal(), **step.outcome, **sums})
 
     def forward(self, batch: Batch) -> jax.Array:
         """Reset the network and run it over the batch, as ``bm.for_loop`` would: the outputs (T, B, K).
@@ -188,22 +216,36 @@ class Trainer(Options):
         """For use in a hook: each spiking layer's differentiable (T, B, H) spikes, from the outputs' own run."""
         return self._passes.rasters(batch)
 
+    def recorded(self, path: str, batch: Batch) -> jax.Array:
+        """For use in a hook: a state such as "motor.w" after each step, (T, B, H), as ``rasters`` gives spikes."""
+        return self._passes.state(path, batch)
+
     def _summed_scores(self, batch: Batch) -> Sums:
         outputs = self._checked_forward(batch)
         counts = self._passes.counts()
         seconds = jnp.maximum(batch.lengths, 1).astype(self._driver.dtype)[:, None] * (self._driver.dt / 1000)
         rates = [count / seconds for count in counts.values()]
-        loss = check_per_trial(self, "loss", self.loss(outputs, batch), batch)
-        loss += check_per_trial(self, "penalty", self.penalty(rates, batch), batch)
-        outputs = jax.lax.stop_gradient(outputs)
-        metrics = self.metrics(outputs, batch)
+        with requirements.collected() as unmet:
+            loss = check_per_trial(self, "loss", self.loss(outputs, batch), batch)
+            loss += check_per_trial(self, "penalty", self.penalty(rates, batch), batch)
+            outputs = jax.lax.stop_gradient(outputs)
+            metrics = self.metrics(outputs, batch)
         if not isinstance(metrics, dict) or "loss" in metrics:
             raise InputError(
                 f'{type(self).__name__}.metrics must return a dict of per-trial values, none named "loss".'
             )
         scores = {"loss": loss} | {name: check_per_trial(self, "metrics", x, batch) for name, x in metrics.items()}
         mask = self.window.mask(batch)
-        return tally.summed(scores, counts, batch, mask) | self._pooled_sums(outputs, batch, mask)
+        return tally.summed(scores, counts, batch, mask) | self._pooled_sums(outputs, batch, mask) | unmet
+
+    def _answers(self, batch: Batch) -> dict[str, Any]:
+        outputs = self._checked_forward(batch)
+        return {"outputs": jnp.atleast_3d(outputs), "predictions": self._conclude(outputs, batch)}
+
+    def _checked_forward(self, batch: Batch) -> jax.Array:
+        outputs = check_outputs(self, self.forward(batch), batch)
+        self._checker.learn_width(self._width_of(outputs, batch))
+        return outputs
 
     # Training.
 
@@ -247,56 +289,59 @@ class Trainer(Options):
         total = epochs + (0 if resume else state.epochs.rows)
         held_out = config.identify(validation)
         functions = Functions(self, callbacks)
-        stopping = EarlyStopping(self._network_now, monitor, held_out, patience, tolerance, resume)
+        own = {name: value for name, value in vars(self).items() if isinstance(value, bm.Variable)}
+        saved = config.Saved(self._driver, self._weights, self._updater, own, self._checker, self._compiled.release)
+        stopping = EarlyStopping(saved.present_weights, monitor, held_out, patience, tolerance, resume)
         bar = ProgressBar(total, self._batches.count(), progress)
         chain: list[Callback] = [stopping, Health(self._driver), bar, functions]
         if run is not None:
             settings = self._config(total, held_out, monitor) | {"notes": dict(notes or {})}
             chain.append(
-                Checkpoints(run, settings, self._saved(), self._placement, resume, overwrite, checkpoint_every)
+                Checkpoints(
+                    RunFolder(run), settings, saved, self._placement, resume, overwrite, checkpoint_every or 1000
+                )
             )
         chain.append(Interrupts(self._placement.processes, total, run))
-        with self._compiled.holding():
-            updates = partial(self._epoch_of_updates, total, bool(callbacks))
-            return loop.fit(state, total, updates, partial(self._end_of_epoch, validation, bool(callbacks)), chain)
+        return self._fitter.fit(state, total, validation, chain, calls_user=bool(callbacks))
 
     def f_train(self, epochs: int) -> np.ndarray:
         """``fit(epochs).batch_loss``."""
         return self.fit(epochs).batch_loss
 
-    def train(self, X: Any, Y: Any, onset: Any = None) -> float:
+    def train(self, X: ArrayLike, Y: ArrayLike, onset: ArrayLike | None = None) -> float:
         """One update on X (T, B, F), Y and onset (B,). Returns the loss before it."""
         state = self._progress
         trials = from_arrays(X, Y, onset)
         self._checker.scoring(trials, self.window)
         batch = self._batches.single(trials, state.shapes, seed=(self.seed, state.started))
-        self._notice_changes(self._summed_scores)
-        state.note(self._start_update(batch, progress=min(state.started / 500, 1.0)), state.by_hand)
+        state.note(self._fitter.start_update(state, batch, min(state.started / 500, 1.0), refresh=True), state.by_hand)
         self._compiled.release()  # Also where a callback of fit calls this.
         Health(self._driver).after_single_update(state)
         return state.loss
 
-    def calibrate(self, trials: Trials | None = None, *, share: float | None = None) -> None:
+    def calibrate(self, trials: Source | None = None, *, share: float | None = None) -> None:
         """Scale each population's input weights until it fires on ``share`` of the steps; by default 0.02.
 
         It looks at ``trials``, or else at the training data. A ``Stack`` or ``Network`` does this by itself.
         """
-        trials = self._batches.sample() if trials is None else trials
+        trials = self._batches.sample(trials)
         self._checker.inputs(trials)
         self._weights.calibrate(trials, share, requested=True)
 
-    def restart(self, data: Source | None = None, *, steps: int | None = None) -> None:
+    def restart(self, data: Source | None = None, *, seed: int | None = None, steps: int | None = None) -> None:
         """Go back to the first weights, optimiser state and an empty history, and keep what has been compiled.
 
         Args:
-            data: the training data from now on, such as the next fold. Calibration sees this alone.
+            data: the training data from now on, such as the next fold. Calibration is made again, and sees this alone.
+            seed: draws new first weights: those of a ``Stack`` or ``Network`` that is built with this seed. Weights
+                that were given stay. Each trained matrix of your own network gets its first values in a new order.
             steps: pad batches to at least this many steps, so that folds of unlike length share one compile.
         """
         self.data = self.data if data is None else data
         if isinstance(self.data, Trials):
             self._checker.scoring(self.data, self.window)
         self._batches.pad_to(steps)
-        self._weights.restart()
+        self._weights.restart(seed)
         self._progress = TrainingState(list(self._updater.trained))
         if isinstance(self.data, Trials):
             self._weights.calibrate(self.data)
@@ -305,25 +350,36 @@ class Trainer(Options):
         """Load the weights of the best validation epoch."""
         if not self._progress.best:
             raise InputError("There is no best epoch yet. Train with fit(..., validation=trials).")
+        self._driver.forget()
+        if self._weights.is_edited_since(self._progress.best, self._progress.best_shape):
+            raise InputError(
+                "The network has been pruned or edited since its best epoch, whose weights and score are those of the "
+                "network as it was. Call restore_best before such an edit, or fit with validation after it."
+            )
         self._weights.load(self._progress.best)
 
-    def restore(self, run: str | os.PathLike[str], *, best: bool = True) -> None:
+    def restore(self, run: str | os.PathLike[str], *, best: bool = True, strict: bool = True) -> None:
         """Load the network's weights from a run folder: the best, if it had validation, else the last.
+
+        Arrays of your own network that are no variables, such as drawn wiring, are restored too. A network that would
+        still answer otherwise than the trained one is refused; with ``strict=False`` it gets the variables alone.
 
         A Trainer without data also learns the run's class names, and refuses trials that number them otherwise.
         """
         folder = RunFolder(run)
-        self._weights.load(folder.weights(best=best))
+        self._weights.restore(folder, best, strict)
         if self.data is None and (folder.path / "config.json").exists():
             self._checker.adopt_labels(folder.config())
 
     # Using the network. With ``noise``, its noise is on, and ``seed`` fixes each trial's draws. Dropout stays off.
 
-    def check(self, trials: Trials) -> None:
+    def check(self, trials: Source) -> None:
         """Raise an ``InputError`` that names the trial, unless these trials can be scored. Nothing is run."""
-        self._checker.scoring(trials, self.window)
+        self._checker.scoring(self._batches.gathered(trials), self.window)
 
-    def evaluate(self, trials: Source, *, by: Any = None, noise: bool = False, seed: int = 0) -> dict[Any, Any]:
+    def evaluate(
+        self, trials: Source, *, by: str | ArrayLike | None = None, noise: bool = False, seed: int = 0
+    ) -> dict[Any, Any]:
         """The loss, penalty included, and each metric, by name.
 
         Args:
@@ -331,49 +387,73 @@ class Trainer(Options):
             noise: leave the network's noise on. Dropout stays off.
             seed: of the draws, which are each trial's own.
         """
-        runner = self._runner(self._summed_scores, noise, seed)
         source = checked_source("What is evaluated", trials, required=True)
         if by is None:
-            return runner.tally(source, self.window).scores(self.reduction)
-        return {value: sums.scores(self.reduction) for value, sums in runner.tallies(source, self.window, by).items()}
+            return self._evaluator.tally(source, noise, seed).scores(self.reduction)
+        tallies = self._evaluator.tallies(source, by, noise, seed)
+        return {value: sums.scores(self.reduction) for value, sums in tallies.items()}
 
-    def predict(self, trials: Trials, *, noise: bool = False, seed: int = 0) -> np.ndarray:
+    def predict(self, trials: Source, *, noise: bool = False, seed: int = 0) -> np.ndarray:
         """The outputs (T, N, K), zero past each trial's length. ``noise`` and ``seed`` are as for ``evaluate``."""
-        return self._runner(self._answers, noise, seed).collect(trials)["outputs"]
+        return self._evaluator.collect("answers", trials, noise, seed)["outputs"]
 
-    def record(self, trials: Trials, *, layers: bool = True, noise: bool = False, seed: int = 0) -> Recording:
-        """What ``st.plots`` draws: the outputs and windows and, with ``layers``, each one's spikes and voltages."""
-        results = self._runner(self._traces if layers else self._answers, noise, seed, record=layers).collect(trials)
-        return inference.recording(results, trials, self.window, self._driver, self._checker.class_names)
+    def record(
+        self,
+        trials: Source,
+        *,
+        layers: bool = True,
+        states: bool | str | Sequence[str] = (),
+        noise: bool = False,
+        seed: int = 0,
+    ) -> Recording:
+        """What ``st.plots`` draws: the outputs and windows and, with ``layers``, each one's spikes and voltages.
 
-    def input_gradients(self, trials: Trials) -> Any:
+        ``states`` names further ones to keep, by paths such as "motor.w" or "neurons.V"; True keeps all.
+        """
+        return self._evaluator.record(trials, layers, states, noise, seed)
+
+    def input_gradients(self, trials: Source) -> Any:
         """The gradient of each trial's own loss with respect to its inputs, in the shape that the inputs came in."""
-        self._checker.scoring(trials, self.window)
-        return self._runner(self._input_slopes).like_inputs(trials)
+        return self._evaluator.input_gradients(trials)
 
-    @contextmanager
-    def lesion(self, population: str, neurons: Any = None) -> Iterator[None]:
+    def lesion(
+        self, population: str, neurons: ArrayLike | None = None, *, window: Window | None = None
+    ) -> AbstractContextManager[None]:
         """Within ``with trainer.lesion("motor"):`` that population sends nothing; or only the listed ``neurons`` don't.
 
-        It holds for all that the Trainer runs, training included. Lesions may be nested.
-        """
-        before = self._lesions
-        factors = inference.lesion_factors(self._driver, population, neurons)
-        self._lesions = before | {population: factors * before.get(population, 1)}
-        try:
-            yield
-        finally:
-            self._lesions = before
+        The neurons go on integrating and resetting, and are recorded as silent. It holds for all that the Trainer runs,
+        counts or exports, training included. Lesions and stimuli may be nested.
 
-    def stream(self) -> Callable[[np.ndarray], np.ndarray]:
+        Args:
+            population: its name. In your own network it may also be a state's path, such as that of rate units.
+            window: the steps of each trial at which the neurons are silent; all by default.
+        """
+        return perturbing.in_force(self._driver, perturbing.lesion(self._driver, population, neurons, window))
+
+    def stimulate(
+        self, target: str, strength: ArrayLike, neurons: ArrayLike | None = None, *, window: Window | None = None
+    ) -> AbstractContextManager[None]:
+        """Within ``with trainer.stimulate("motor", 0.5):`` that is added to the population's current at each step.
+
+        Args:
+            target: a population, whose first port is driven, or the path of a state, which is added to before each
+                step, in its own unit.
+            strength: a number, one for each of the neurons, or the name of a column of the trials' ``info``.
+            neurons, window: as for ``lesion``.
+        """
+        return perturbing.in_force(self._driver, perturbing.stimulus(self._driver, target, strength, neurons, window))
+
+    def stream(self, *, noise: bool = False, seed: int = 0) -> Stream:
         """The network as it is now, one step at a time: ``y = stream(x)``, from (B, F) to (B, K) NumPy arrays.
 
-        It keeps its state from call to call, until ``stream.reset()``.
+        It keeps its state from call to call, until ``stream.reset()``. ``stream.state`` is that state by path, and may
+        be assigned. ``stream.refresh()`` takes up the present weights. ``noise`` and ``seed`` are as for ``predict``.
         """
         self._refuse_own_forward("stream")
-        return self._driver.stream(Mode(lesions=self._lesions))
+        one_of("noise", noise, (False, True))
+        return self._driver.stream(noise, seed)
 
-    def cost(self, trials: Trials) -> dict[str, Any]:
+    def cost(self, trials: Source) -> dict[str, Any]:
         """What the network costs to run, counted as NeuroBench defines it: in all and, under "layers", for each.
 
         "synaptic_operations" is the mean number a trial of non-zero inputs that meet a non-zero weight. There are also
@@ -381,8 +461,9 @@ class Trainer(Options):
         "footprint_bytes".
         """
         self._refuse_own_forward("cost")
+        trials = self._batches.gathered(trials)
         self._checker.inputs(trials)
-        return count_cost(self._driver, Mode(lesions=self._lesions), (b for _, b in self._batches.evaluation(trials)))
+        return count_cost(self._driver, ((batch, keys) for _, batch, keys in self._evaluator.keyed(trials)))
 
     def settings(self) -> dict[str, Any]:
         """The Trainer's, the network's and the optimiser's settings, as a run's config.json holds them."""
@@ -411,7 +492,7 @@ class Trainer(Options):
     @backend.setter
     def backend(self, name: str) -> None:
         one_of("backend", name, BACKENDS)
-        self._driver.requested = name  # type: ignore[attr-defined]
+        self._driver.requested = name
 
     @property
     def devices(self) -> int:
@@ -428,145 +509,19 @@ class Trainer(Options):
         """Everything so far, over all calls of ``fit`` and ``train``."""
         return self._progress.history()
 
-    # The host's side of an update.
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "A Trainer holds compiled code, and cannot be pickled or copied. A Stack or a Network can: pass "
+            "trainer.net, and make a Trainer where it is needed. fit(run=...) saves a whole training."
+        )
 
-    def _epoch_of_updates(self, epochs: int, has_callbacks: bool) -> Iterator[None]:
-        """Start each of the updates that this epoch still lacks."""
-        state = self._progress
-        count = self._batches.count()
-        is_called = not isinstance(self.data, Trials)  # The user's code then runs between updates.
-        first = state.position
-        for position, batch in enumerate(self._batches.training(state.epochs.rows, first, state.shapes), first):
-            if position == first and (has_callbacks or is_called or state.started == state.fit_began_at):
-                self._notice_changes(self._summed_scores)
-            elif is_called:
-                self._notice_changes(self._summed_scores, thorough=False)
-            share = position / count if count else 0.0
-            state.pending.append(self._start_update(batch, (state.epochs.rows + share) / epochs))
-            if is_called:
-                self._compiled.release()
-            yield
-
-    def _start_update(self, batch: Batch, progress: float) -> Started:
-        state = self._progress
-        if state.started == 0:
-            self._weights.agree(self.seed)
-        numbers = np.array([self.seed, state.started], np.uint32)
-        moment = Moment(numbers, np.float32(progress), self._placement.vote(state.received), self._lesions)
-        return self._call_step(self._one_update, batch, moment, label=f"update {state.started + 1}", keep=True)
-
-    def _end_of_epoch(self, validation: Source | None, has_callbacks: bool) -> dict[str, Any]:
-        is_watched = has_callbacks or validation is not None or fingerprints.is_users(self.opt.lr)
-        self._compiled.release(None if is_watched else [self.opt.lr.last_epoch])
-        state = self._progress
-        row = state.epoch_row(self.reduction, self._driver, self.window)
-        if validation is not None:
-            checked = isinstance(self.data, Trials) and isinstance(validation, Trials)
-            runner = self._runner(self._summed_scores, checked=checked)
-            state.validation = runner.tally(validation, self.window)
-            row |= {f"val_{name}": value for name, value in state.validation.scores(self.reduction).items()}
-        self.opt.lr.step_epoch()
-        return row
-
-    def _network_now(self) -> dict[str, np.ndarray]:
-        self._compiled.release()
-        return self._weights.values()
-
-    def _saved(self) -> config.Saved:
-        own = {name: value for name, value in vars(self).items() if isinstance(value, bm.Variable)}
-        return config.Saved(self._driver, self._weights, self._updater, own, self._checker, self._compiled.release)
-
-    def _config(self, epochs: int, validation: Any, monitor: str) -> dict[str, Any]:
-        own = {"classifies": self._has_classes, "hooks": list(self._own_hooks()), "monitor": monitor}
+    def _config(self, epochs: int, validation: object, monitor: str) -> dict[str, Any]:
+        own = {"classifies": self._has_classes, "hooks": own_hooks(self), "monitor": monitor}
         own |= self._constraints
         return config.describe(self, own, self._driver, self._updater, self._placement.devices, epochs, validation)
 
-    # What evaluation compiles.
-
-    def _evaluation(self, batch: Batch, conditions: Conditions) -> Any:
-        self._driver.pull()
-        mode = self._mode(keys=conditions.keys, lesions=conditions.lesions, **conditions.switches())
-        function = getattr(self, conditions.function)
-        return self._passes.through(function, batch, mode, jax.random.key(conditions.keys[0]))
-
-    def _answers(self, batch: Batch) -> dict[str, Any]:
-        outputs = self._checked_forward(batch)
-        return {"outputs": jnp.atleast_3d(outputs), "predictions": self._conclude(outputs, batch)}
-
-    def _traces(self, batch: Batch) -> dict[str, Any]:
-        answers = self._answers(batch)
-        activity = self._passes.recorded(batch)
-        return answers | {"spikes": activity.spikes, "voltages": activity.voltages}
-
-    def _input_slopes(self, batch: Batch) -> jax.Array:
-        def total() -> tuple[jax.Array, Sums]:
-            return self._summed_scores(batch.with_inputs(inputs.value))["sum/loss"], {}
-
-        inputs = bm.TrainVar(batch.inputs.astype(self._driver.dtype))
-        grad = eager.grad if self.debug else bm.grad
-        return grad(total, grad_vars={"inputs": inputs}, has_aux=True)()[0]["inputs"]
-
-    def _checked_forward(self, batch: Batch) -> jax.Array:
-        outputs = check_outputs(self, self.forward(batch), batch)
-        self._checker.learn_width(self._width_of(outputs, batch))
-        return outputs
-
-    def _mode(self, **settings: Any) -> Mode:
-        # A checkpointed chunk is always traced, which would hide its values. Without one the gradient is the same.
-        chunking = Chunking(None if self.debug else self.remat, self.truncate)
-        return Mode(chunking=chunking, mesh=self._placement.mesh, **settings)
-
-    def _runner(
-        self, function: Callable, noise: bool = False, seed: int = 0, record: bool = False, checked: bool = False
-    ) -> inference.Runner:
-        """``checked`` says that none of the user's code has run since changes were last looked for."""
-        looked = checked
-
-        def call(batch: Batch, keys: np.ndarray) -> Any:
-            nonlocal looked
-            if not looked:  # Not before now: checking the trials may set the network's step.
-                self._notice_changes(function)
-                looked = True
-            conditions = Conditions(keys, self._lesions, function.__name__, noise, record)
-            return self._call_step(self._evaluation, batch, conditions, label="evaluation").result()
-
-        return inference.Runner(call, self._batches, self._checker, noise, seed)
-
-    # Compiling, and knowing when to do it again.
-
-    def _call_step(self, step: Callable, *args: Any, label: str, keep: bool = False) -> Started:
-        start = self._compiled.start_uncompiled if self.debug else self._compiled.start
-        return start(step, *args, label=label, keep=keep)
-
-    def _trace_step(self, trace: Callable[[], Any]) -> None:
-        with self._changes.tracing(self._frozen_settings, self._users_parts()):
-            self._passes.retrying(trace)
-
-    def _notice_changes(self, function: Callable, thorough: bool = True) -> None:
-        if self._changes.found(self._frozen_settings(), function.__name__, thorough):
-            self._compiled.forget()
-            self._batches.forget()
-
-    def _check_rule(self) -> None:
-        if self.rule == "eprop":
-            eprop.check(self._driver, self._mode(training=True))
-
-    def _frozen_settings(self) -> dict[str, Any]:
-        """All that the library's own part of a step reads from the Trainer."""
-        names = ("window", "reduction", "clip_norm", "lr_scale", "remat", "truncate", "micro_batch", "rule", "rasters")
-        return {name: getattr(self, name, None) for name in (*names, *_HOOKS)}
-
-    def _users_parts(self) -> list[Any]:
-        """What brings the user's code into a step, besides the network and the optimiser."""
-        hooks = self._own_hooks()
-        return [self.window, *hooks.values(), *([self] if hooks else [])]
-
-    def _own_hooks(self) -> dict[str, Callable]:
-        hooks = {name: getattr(self, name) for name in _HOOKS if hasattr(self, name)}
-        return {name: f for name, f in hooks.items() if not getattr(f, "__module__", "").startswith(f"{__package__}.")}
-
     def _refuse_own_forward(self, method: str) -> None:
-        if "forward" in self._own_hooks():
+        if "forward" in own_hooks(self):
             raise InputError(
                 f"{method}() runs the network alone, so it would leave out what {type(self).__name__}.forward does. "
                 f"Use st.Trainer(trainer.net).{method}, and give it the inputs as forward passes them on."
@@ -576,7 +531,7 @@ class Trainer(Options):
 
     def _known_width(self) -> int | None:
         """The number of answers, where it is known without a run."""
-        return None if "forward" in self._own_hooks() else self._driver.width
+        return None if "forward" in own_hooks(self) else self._driver.width
 
     def _width_of(self, outputs: jax.Array, batch: Batch) -> int:
         return outputs.shape[2] if outputs.ndim == 3 else 1
@@ -587,4 +542,4 @@ class Trainer(Options):
 
     def _pooled_sums(self, outputs: jax.Array, batch: Batch, mask: jax.Array) -> Sums:
         """For the scores that are no mean over trials. Only under the default loss do outputs estimate the targets."""
-        return {} if "loss" in self._own_hooks() else {"moments/guess": tally.moments(outputs, batch.targets, mask)}
+        return {} if "loss" in own_hooks(self) else {"moments/guess": tally.moments(outputs, batch.targets, mask)}

@@ -1,10 +1,10 @@
 """What surrounds ``opt.update``: clip, scale by range and group, constrain, and undo all that is not finite."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from fnmatch import fnmatchcase
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import brainpy as bp
 import brainpy.math as bm
@@ -15,13 +15,15 @@ import optax
 
 from .. import fingerprints
 from ..errors import InputError, positive
-from ..networks import Driver, paths
+from ..model.driver import Driver
+from ..networks import paths
 from .optimisers import OptaxOptimizer, rate_as
 
 Arrays = dict[str, jax.Array]
+Optimiser: TypeAlias = bp.optim.Optimizer | optax.GradientTransformation | optax.MultiSteps
 
 
-class Step(NamedTuple):
+class PendingUpdate(NamedTuple):
     grads: Arrays  # By the optimiser's own names.
     outcome: Arrays  # For the host; complete once the step has ended.
 
@@ -38,13 +40,13 @@ class Updater:
     Example:
         >>> import brainpy as bp
         >>> import snn_trainer as st
-        >>> from snn_trainer.networks import driver_for
+        >>> from snn_trainer.model.drivers import driver_for
         >>> "layers.0.W" in Updater(bp.optim.SGD(lr=0.1), driver_for(st.Stack(st.Readout(3, 1)))).trained
         True
     """
 
-    def __init__(self, opt: Any, driver: Driver) -> None:
-        if isinstance(opt, optax.GradientTransformation):
+    def __init__(self, opt: Optimiser, driver: Driver) -> None:
+        if isinstance(opt, optax.GradientTransformation | optax.MultiSteps):
             opt = OptaxOptimizer(opt)
         if not isinstance(opt, bp.optim.Optimizer):
             raise InputError(f"opt must be a BrainPy or optax optimiser, such as bp.optim.Adam(lr=1e-3), not {opt!r}.")
@@ -97,10 +99,11 @@ class Updater:
         self,
         grads: Arrays,
         before: Arrays,
+        loss: jax.Array,
         usable: jax.Array,
         clip_norm: float | None,
         lr_scale: Mapping[str, float] | None,
-    ) -> Iterator[Step]:
+    ) -> Iterator[PendingUpdate]:
         """Yields the gradients for ``opt.update``, and afterwards scales, constrains and checks what that did.
 
         Meanwhile the optimiser sees a bounded parameter p as p / (high - low), and its gradient to match.
@@ -110,7 +113,7 @@ class Updater:
         moved = peaks != 0
         peaks = jnp.where(np.array([scales.get(path) == 0 for path in self.trained]), 0, peaks)
         ranges = self._driver.ranges() if self.in_ranges else {}
-        units = {path: high - low for path, (low, high) in ranges.items() if path in self.trained and high > low}
+        units = {path: high - low for path, (low, high) in ranges.items() if path in self.trained}
         grads = {path: jnp.zeros_like(grad) if scales.get(path) == 0 else grad for path, grad in grads.items()}
         norm = _global_norm(list(grads.values()), peaks.max())
         outcome = {"moved": moved, "grad_norm": norm, "lr": jnp.asarray(bm.as_jax(self.opt.lr()))}
@@ -119,8 +122,12 @@ class Updater:
         for path in units:
             self.trained[path].value = seen[path]
         given = {key: grads[path] * (shrink * float(units.get(path, 1))) for path, key in self._keys.items()}
-        with rate_as(self.opt, min((grad.dtype for grad in grads.values()), key=lambda dtype: dtype.itemsize)):
-            yield Step(given, outcome)
+        narrowest = min((grad.dtype for grad in grads.values()), key=lambda dtype: dtype.itemsize)
+        with (
+            rate_as(self.opt, narrowest),
+            self.opt.at_loss(loss) if isinstance(self.opt, OptaxOptimizer) else nullcontext(),
+        ):
+            yield PendingUpdate(given, outcome)
         for path, start in seen.items():
             variable = self.trained[path]
             variable.value = before[path] + float(scales.get(path, 1) * units.get(path, 1)) * (variable.value - start)
@@ -138,10 +145,13 @@ class Updater:
         self.moving |= changed.keys() & self._driver.variables.keys()
         return {"applied": applied, "finite": finite}
 
-    def rehearse(self) -> None:
-        """The optimiser's own code, for a fingerprint."""
+    def rehearse(self) -> Hashable:
+        """What the optimiser computes just now, unless it and its schedule are BrainPy's own."""
+        if all(type(part).__module__.startswith("brainpy.") for part in (self.opt, self.opt.lr)):
+            return None
+        grads = {key: self.trained[path].value for path, key in self._keys.items()}
         with rate_as(self.opt, self._driver.dtype):
-            self.opt.update({key: self.trained[path].value for path, key in self._keys.items()})
+            return fingerprints.of_trace(self.opt.update, grads)
 
     def fingerprint(self) -> Any:
         schedule = self.opt.lr
@@ -196,7 +206,7 @@ class Updater:
         }
 
 
-def _settings(holder: Any) -> dict[str, Any]:
+def _settings(holder: object) -> dict[str, Any]:
     plain = (bool, int, float, str, list, tuple, jax.Array)
     public = {name: value for name, value in vars(holder).items() if name[0] != "_" and isinstance(value, plain)}
     return {"kind": type(holder).__name__, **{name: np.asarray(value).tolist() for name, value in public.items()}}

@@ -1,19 +1,21 @@
 """What the rest of the package needs of a ``Trials`` beyond its public face."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .augment import IMAGE_OPTIONS, Augment
+from .augment import Augment
 from .augment import max_steps as max_steps
 from .core import Trials, contents_of
 from .fingerprint import fingerprint
+from .origins import overlaps
 
 if TYPE_CHECKING:
     from ..batch import Batch
+
+_DISTINCTIVE = 8  # Trials with fewer inputs that are not zero may be alike by chance.
 
 
 def make_batch(
@@ -53,6 +55,13 @@ def fingerprint_of(trials: Trials) -> dict[str, str]:
     return fingerprint(*contents_of(trials))
 
 
+def shared_trials(trials: Trials, others: Trials) -> bool:
+    """Whether the two sets have a trial, or a step of a recording, in common."""
+    own, theirs = (data.origins[rows] for data, rows in map(contents_of, (trials, others)))
+    alike = np.flatnonzero(overlaps(own, theirs)).tolist()
+    return any(np.count_nonzero(trials[n].inputs) >= _DISTINCTIVE for n in alike)
+
+
 def like_inputs(trials: Trials, per_trial: Sequence[np.ndarray]) -> Any:
     """One (T_i, F) array a trial, rearranged into the shape that the inputs came in."""
     data, rows = contents_of(trials)
@@ -60,32 +69,13 @@ def like_inputs(trials: Trials, per_trial: Sequence[np.ndarray]) -> Any:
     return data.layout(cut, rows, trials.steps)
 
 
-def augment_settings(augment: Augment | None) -> dict[str, Any] | None:
-    """What a run's configuration records. Image options appear only if used, so that runs without them resume."""
-    if augment is None:
-        return None
-    return {name: value for name, value in asdict(augment).items() if value or name not in IMAGE_OPTIONS}
+def split_by_size(trials: Trials, fraction: float, seed: int, groups: str) -> tuple[Trials, Trials]:
+    """Hold out groups without regard to their classes, as was done for runs that may still be resumed."""
+    numbered = trials.replace(targets=None, info=trials.info | {"row number": np.arange(len(trials))})
+    rest, held = (trials[part.info["row number"]] for part in numbered.split(fraction, seed=seed, groups=groups))
+    return rest, held
 
 
 def holds_counts(trials: Trials) -> bool:
     """Whether the inputs count spikes: binned from times, or whole numbers from 0 to 255 in any type."""
     return contents_of(trials)[0].store.spikes
-
-
-def numbering_advice(trials: Trials) -> str | None:
-    """What to tell a user whose integer labels are not 0, 1, 2, ... and so ask for outputs that nothing trains."""
-    targets = trials.targets
-    if targets is None or targets.dtype.kind != "i" or trials.classes is not None:
-        return None
-    if trials.per_step:
-        inside = np.arange(trials.steps)[:, None] < trials.lengths
-        targets = targets[inside if trials.mask is None else inside & trials.mask]
-    found = np.unique(targets)
-    if np.array_equal(found, np.arange(len(found))):
-        return None
-    listed = ", ".join(map(str, found[:8])) + (", ..." if len(found) > 8 else "")
-    problem = "which cannot be negative" if found[0] < 0 else f"so they need {found[-1] + 1} outputs"
-    return (
-        f"The labels are {listed}. Integer labels are the numbers of outputs, counted from 0, {problem}. "
-        f"To number these {len(found)} classes from 0 and keep their names, give them as text: targets.astype(str)."
-    )

@@ -61,8 +61,9 @@ def augmented_batch(
     else:
         targets = np.zeros((*shape, *stepwise.shape[2:]), _narrowed(stepwise, form))
     # The silence that a shift puts in front has no per-step label.
-    masked = data.mask is not None or (data.per_step and augment.shift > 0)
-    mask = np.zeros(shape, bool) if masked else None
+    mask: np.ndarray | None = np.zeros(shape, bool) if data.per_step and augment.shift > 0 else None
+    if data.mask is not None:
+        mask = np.zeros((*shape, *data.mask.shape[2:]), _narrowed(data.mask, form))
     rng_of = generators(seed)
 
     def vary(slot: int) -> Variation:

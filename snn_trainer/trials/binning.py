@@ -1,7 +1,5 @@
 """From times to steps. Bins are half-open and start at the trial's start; a time on an edge opens its bin."""
 
-from typing import Any
-
 import numpy as np
 
 from ..errors import InputError
@@ -9,7 +7,7 @@ from .contents import checked_dt
 from .limits import FINE_DT, MAX_BINS, MAX_FINE_BINS, check_cells
 
 
-def bin_width(dt: Any) -> float:
+def bin_width(dt: float) -> float:
     width = checked_dt(dt)
     if width is None:
         raise InputError("Binning spike times needs dt, the width of a step in milliseconds.")

@@ -1,11 +1,12 @@
 """Trials from an event camera's (x, y, t, p) recordings."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, positive, warn, whole_number
 from .binning import Bins, bin_width, through_last_spike
@@ -28,7 +29,7 @@ class Sensor:
     downsample: int
 
     @staticmethod
-    def of(sensor_size: Any, downsample: int) -> "Sensor":
+    def of(sensor_size: Sequence[int], downsample: int) -> "Sensor":
         sizes = as_array("sensor_size", sensor_size).ravel().tolist()
         if len(sizes) != 3 or sizes[2] not in (1, 2):
             raise InputError(
@@ -63,11 +64,11 @@ class Sensor:
 
 
 def from_events(
-    recordings: Iterable[Any],
+    recordings: Iterable[object],
     *,
-    targets: Any,
-    sensor_size: Any,
-    dt: Any,
+    targets: ArrayLike | None,
+    sensor_size: Sequence[int] | None,
+    dt: float,
     time_unit: str | None,
     downsample: int,
     duration: float | None,
@@ -79,6 +80,7 @@ def from_events(
         sensor_size = sensor_size_of(recordings)
     sensor = Sensor.of(sensor_size, downsample)
     dt = bin_width(dt)
+    time_unit = time_unit or attribute_of(recordings, "time_unit")
     rate = per_second(time_unit or "us")
     channels = int(np.prod(sensor.image_shape))
     if is_recording(recordings) and not isinstance(recordings, list | tuple):
@@ -109,12 +111,8 @@ def from_events(
         lengths.append(bins.lengths[0])
     if not positions:
         raise InputError("There are no recordings; at least one is needed.")
-    _check_clock(np.array(spans), dt, time_unit, sensor)
+    _check_clock(np.array(spans), dt, time_unit, sensor, duration)
     store = Events.of(positions, np.array(lengths), channels)
-    if not len(store.values) and any(count for _, _, count in spans):
-        raise InputError(
-            f"No event lies in the first {duration:g} ms. For times on a running clock, pass from_first_event=True."
-        )
     if targets is None and found:
         targets = found
     return around(
@@ -122,7 +120,7 @@ def from_events(
     )
 
 
-def items_of(data: Any) -> Iterable[Any]:
+def items_of(data: object) -> Iterable[Any]:
     """The items of a data set that has only a length and an index, or of anything that can be iterated."""
     if hasattr(data, "__iter__"):
         return data
@@ -131,13 +129,18 @@ def items_of(data: Any) -> Iterable[Any]:
     raise InputError(f"recordings must be a list or a data set, not a {type(data).__name__}.")
 
 
-def sensor_size_of(data: Any) -> Any:
-    """The ``sensor_size`` of a tonic data set, looked for through wrappers such as caches and subsets."""
-    while getattr(data, "sensor_size", None) is None:
+def attribute_of(data: object, name: str) -> Any:
+    """An attribute of a data set, looked for through wrappers such as caches and subsets. None if there is none."""
+    while data is not None and getattr(data, name, None) is None:
         data = getattr(data, "dataset", None)
-        if data is None:
-            raise InputError("Events need sensor_size=(width, height, polarities): use Trials.from_events with it.")
-    return data.sensor_size
+    return getattr(data, name, None)
+
+
+def sensor_size_of(data: object) -> Sequence[int]:
+    size = attribute_of(data, "sensor_size")
+    if size is None:
+        raise InputError("Events need sensor_size=(width, height, polarities): use Trials.from_events with it.")
+    return size
 
 
 def is_recording(item: Any) -> bool:
@@ -186,7 +189,7 @@ def _seconds(times: np.ndarray, rate: float, from_first_event: bool, trial: int)
     return spike_seconds(times, rate)
 
 
-def _check_clock(spans: np.ndarray, dt: float, time_unit: str | None, sensor: Sensor) -> None:
+def _check_clock(spans: np.ndarray, dt: float, time_unit: str | None, sensor: Sensor, duration: float | None) -> None:
     """Refuse times at which the recordings would be absurdly short or long, unless their unit was named."""
     first, last, counts = spans[spans[:, 2] > 0].T
     if not len(counts):
@@ -205,8 +208,13 @@ def _check_clock(spans: np.ndarray, dt: float, time_unit: str | None, sensor: Se
                 f"With t in microseconds, the longest recording lasts {longest:.4g} ms, and a step {dt:g} ms. "
                 f'{cause}. If all is as meant, pass time_unit="us".'
             )
+    if duration is not None and np.count_nonzero(late := 1000 * first >= duration) >= len(first) / 2:
+        raise InputError(
+            f"{np.count_nonzero(late):,} of {len(spans):,} recordings have no event in the first {duration:g} ms. "
+            "For times on a running clock, pass from_first_event=True."
+        )
     if counts.sum() >= 100 and np.median(first) > max(np.median(last - first), 10 * dt / 1000):
         warn(
-            f"Most recordings are silent for their first {1000 * np.median(first):.4g} ms or more. "
-            "For times on a running clock, pass from_first_event=True."
+            f"Most recordings are silent for their first {1000 * np.median(first):.4g} ms or more, which slows "
+            "training. For times on a running clock, pass from_first_event=True."
         )

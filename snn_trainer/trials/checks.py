@@ -1,16 +1,17 @@
 """Turning what a user gave into arrays, or refusing it by trial and value."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 
 BATCH_FIRST_HINT = " The inputs look trial first, (N, T, F): if so, pass batch_first=True."
 
 
-def as_array(name: str, value: Any) -> np.ndarray:
+def as_array(name: str, value: object) -> np.ndarray:
     """A NumPy view or copy of a NumPy, JAX, BrainPy or Awkward array, or of a list."""
     if np.ma.is_masked(value):
         raise InputError(f"{name} has masked entries. Fill them, and use lengths= or mask= to leave steps out.")
@@ -22,7 +23,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
     return array.astype(np.float32) if array.dtype.kind == "V" and "float" in array.dtype.name else array
 
 
-def as_numbers(name: str, value: Any, kinds: str = "biuf") -> np.ndarray:
+def as_numbers(name: str, value: object, kinds: str = "biuf") -> np.ndarray:
     array = as_array(name, value)
     if array.dtype.kind not in kinds:
         found = {"c": "complex numbers", "U": "text", "S": "text", "b": "booleans"}.get(array.dtype.kind)
@@ -43,7 +44,7 @@ def as_vector(array: np.ndarray, size: int) -> np.ndarray:
     return array.reshape(size) if array.shape in ((1, size), (size, 1)) else array
 
 
-def refuse_trials(name: str, bad: np.ndarray, problem: Any, advice: str = "") -> None:
+def refuse_trials(name: str, bad: np.ndarray, problem: Callable[[int], str], advice: str = "") -> None:
     """Raise if any trial is ``bad``; ``problem(trial)`` says what is wrong with the first."""
     if bad.any():
         trial = int(bad.argmax())
@@ -52,7 +53,7 @@ def refuse_trials(name: str, bad: np.ndarray, problem: Any, advice: str = "") ->
         raise InputError(f"{name}: trial {trial} {problem(trial)}{more}. {advice}".strip())
 
 
-def step_indices(name: str, value: Any, trials: int, steps: int, dt: float | None) -> np.ndarray:
+def step_indices(name: str, value: object, trials: int, steps: int, dt: float | None) -> np.ndarray:
     """One whole, non-negative number a trial, not yet narrowed to int32."""
     array = as_vector(as_numbers(name, value, "iuf"), trials)
     if array.shape != (trials,):
@@ -67,7 +68,7 @@ def step_indices(name: str, value: Any, trials: int, steps: int, dt: float | Non
     return array
 
 
-def checked_lengths(value: Any, trials: int, steps: int, dt: float | None) -> np.ndarray:
+def checked_lengths(value: object, trials: int, steps: int, dt: float | None) -> np.ndarray:
     if value is None:
         return np.full(trials, steps, np.int32)
     lengths = step_indices("lengths", value, trials, steps, dt)
@@ -80,7 +81,7 @@ def checked_lengths(value: Any, trials: int, steps: int, dt: float | None) -> np
 
 
 def checked_events(
-    onsets: Any, events: Any, lengths: np.ndarray, steps: int, dt: float | None
+    onsets: ArrayLike | None, events: Mapping[str, ArrayLike] | None, lengths: np.ndarray, steps: int, dt: float | None
 ) -> dict[str, np.ndarray]:
     """All events by name, the onset first."""
     if events is not None and not isinstance(events, Mapping):
@@ -95,7 +96,7 @@ def checked_events(
     elif given is not None and not np.array_equal(as_array("onsets", onsets), as_array("onsets", given)):
         raise InputError('onsets and events["onset"] are both given and differ. Give one of them.')
 
-    def checked(label: str, value: Any, last: np.ndarray) -> np.ndarray:
+    def checked(label: str, value: object, last: np.ndarray) -> np.ndarray:
         at = step_indices(label, value, len(lengths), steps, dt)
         refuse_trials(label, at > last, lambda i: f"has step {at[i]!s} but is {lengths[i]} steps long", _in_steps(dt))
         return at.astype(np.int32)
@@ -109,11 +110,13 @@ def _in_steps(dt: float | None) -> str:
     return f"Give step indices, counted from 0: divide times in ms by dt{'' if dt is None else f'={dt}'}."
 
 
-def is_awkward(value: Any) -> bool:
+def is_awkward(value: object) -> TypeGuard[Any]:
     return type(value).__module__.partition(".")[0] == "awkward"
 
 
-def is_per_trial_list(value: Any) -> bool:
+def is_per_trial_list(value: object) -> TypeGuard[Sequence[Any]]:
     """Whether ``value`` is a container of one array a trial, and not an array with time first."""
-    boxed = getattr(value, "dtype", None) == np.object_ and value.ndim == 1  # From MATLAB's cells, or pandas.
+    boxed = (
+        getattr(value, "dtype", None) == np.object_ and getattr(value, "ndim", 0) == 1
+    )  # From MATLAB's cells, or pandas.
     return boxed or isinstance(value, list | tuple) or is_awkward(value)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from datetime import timedelta
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _TYPICAL_INTERVAL = 0.05  # Seconds between one neuron's spikes.
 
 
-def per_second(unit: Any) -> float:
+def per_second(unit: str | None) -> float:
     """How many of ``unit`` make a second: "s", "ms", "us", or a clock rate such as "30kHz". None is seconds."""
     text = "s" if unit is None else re.sub("[µμ]", "u", str(unit)).strip().lower()
     if text in _PER_SECOND:
@@ -21,6 +21,19 @@ def per_second(unit: Any) -> float:
     if rate is None or float(rate[1]) == 0:
         raise InputError(f"A time unit is s, ms, us, ns or a sampling rate such as 30kHz, not {unit!r}.")
     return float(f"{rate[1]}e3" if rate[2] else rate[1])
+
+
+def stated_seconds(times: object) -> np.ndarray | None:
+    """Times that carry their unit, as float64 seconds: timedeltas, and the quantities of Neo. None for any others."""
+    if hasattr(times, "rescale"):
+        return np.asarray(times.rescale("s"), np.float64)
+    if isinstance(times, list | tuple) and not (times and isinstance(times[0], timedelta | np.timedelta64)):
+        return None
+    array = np.asarray(times)
+    if array.dtype == object and any(isinstance(value, timedelta) for value in array.flat[:100]):
+        seconds = [value.total_seconds() if isinstance(value, timedelta) else np.nan for value in array.flat]
+        return np.reshape(seconds, array.shape)
+    return array / np.timedelta64(1, "s") if array.dtype.kind == "m" else None
 
 
 def spike_seconds(times: np.ndarray, rate: float) -> np.ndarray:
@@ -64,7 +77,7 @@ def pace(start: np.ndarray, stop: np.ndarray) -> tuple[float, float]:
     return duration, float(np.median(gaps)) if len(gaps) else duration
 
 
-def check_pace(intervals: np.ndarray, start: np.ndarray, stop: np.ndarray, unit: Any, option: str) -> None:
+def check_pace(intervals: np.ndarray, start: np.ndarray, stop: np.ndarray, unit: str | None, option: str) -> None:
     """Refuse times, here in seconds, at which both neurons and trials would be absurdly slow or fast."""
     rate = per_second(unit)
     duration, spacing = pace(start, stop)

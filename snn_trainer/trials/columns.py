@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, whole_number
 from .checks import as_array, as_text, as_vector
@@ -13,7 +13,7 @@ Columns = dict[str, np.ndarray]
 ImageShape = tuple[int, int, int]
 
 
-def checked_columns(argument: str, table: Any, size: int, each: str) -> Columns:
+def checked_columns(argument: str, table: Mapping[str, ArrayLike] | None, size: int, each: str) -> Columns:
     """A copy of a mapping or a data frame that has a value for ``each`` of ``size`` trials or channels."""
     if table is None:
         return {}
@@ -34,7 +34,7 @@ def checked_columns(argument: str, table: Any, size: int, each: str) -> Columns:
     return columns
 
 
-def _numbers_or_text(label: str, values: Any) -> np.ndarray:
+def _numbers_or_text(label: str, values: ArrayLike) -> np.ndarray:
     array = as_array(label, values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         array = np.array(values, object)  # NumPy has made text of any NaN among the words.
@@ -57,7 +57,7 @@ def _is_missing(value: object) -> bool:
     return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
 
 
-def checked_image_shape(shape: Any, channels: int) -> ImageShape | None:
+def checked_image_shape(shape: ArrayLike | None, channels: int) -> ImageShape | None:
     if shape is None:
         return None
     sizes = as_array("image_shape", shape).ravel().tolist()

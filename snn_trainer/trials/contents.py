@@ -1,22 +1,28 @@
 """Everything a set of trials holds, checked. A ``Trials`` is a choice of rows from one of these."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, positive
 from .checks import checked_events, is_per_trial_list, step_indices
 from .columns import Columns, ImageShape, checked_columns, checked_image_shape
 from .inputs import Images, Layout, checked_inputs, flattened, time_first
+from .origins import checked_origins, derived
 from .store import Store
-from .targets import checked_mask, checked_targets, class_names, encoded
+from .targets import check_mask_width, checked_mask, checked_targets, class_names, encoded
 
 
 @dataclass(frozen=True)
 class Contents:
-    """The fields mean what the attributes of ``Trials`` do. ``layout`` is the way back to the inputs' given shape."""
+    """The fields mean what the attributes of ``Trials`` do.
+
+    ``layout`` is the way back to the inputs' given shape. ``inherited`` are the origins that the trials came with.
+    """
 
     store: Store
     steps: int
@@ -31,6 +37,7 @@ class Contents:
     image_shape: ImageShape | None
     continuous: bool
     starts: np.ndarray | None
+    inherited: np.ndarray | None
     layout: Layout
 
     def labels(self, rows: np.ndarray, *, with_steps: bool = True) -> dict[str, Any]:
@@ -52,7 +59,23 @@ class Contents:
             "image_shape": self.image_shape,
             "continuous": self.continuous,
             "starts": None if self.starts is None else self.starts[rows],
+            "origins": self.origins[rows] if self.may_overlap(rows) else None,
         }
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether these are uncut stretches of a recording: marked so, or made as one trial with per-step targets."""
+        return self.continuous or (len(self.store.lengths) == 1 and self.per_step and self.starts is None)
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """(N, 3) each trial's recording, and the steps of it that the trial holds."""
+        return derived(self.store, self.starts) if self.inherited is None else self.inherited
+
+    def may_overlap(self, rows: np.ndarray) -> bool:
+        """Whether these rows come from a recording, or some of them are one trial taken twice."""
+        is_placed = self.inherited is not None or self.starts is not None or self.is_recording
+        return is_placed or len(set(self.store.sources(rows))) < len(rows)
 
     @cached_property
     def wide_columns(self) -> frozenset[str]:
@@ -65,7 +88,13 @@ class Contents:
 
 
 def from_arrays(
-    inputs: Any, *, lengths: Any = None, dt: Any = None, batch_first: bool = False, image_shape: Any = None, **rest: Any
+    inputs: ArrayLike,
+    *,
+    lengths: ArrayLike | None = None,
+    dt: float | None = None,
+    batch_first: bool = False,
+    image_shape: Sequence[int] | None = None,
+    **rest: Any,
 ) -> Contents:
     dt = checked_dt(dt)
     inputs, found = flattened(inputs)
@@ -87,16 +116,17 @@ def around(
     steps: int,
     *,
     dt: float | None,
-    targets: Any = None,
-    onsets: Any = None,
-    events: Any = None,
-    mask: Any = None,
-    classes: Any = None,
-    info: Any = None,
-    channel_info: Any = None,
-    image_shape: Any = None,
+    targets: ArrayLike | None = None,
+    onsets: ArrayLike | None = None,
+    events: Mapping[str, ArrayLike] | None = None,
+    mask: ArrayLike | None = None,
+    classes: Sequence[str] | None = None,
+    info: Mapping[str, ArrayLike] | None = None,
+    channel_info: Mapping[str, ArrayLike] | None = None,
+    image_shape: Sequence[int] | None = None,
     continuous: bool = False,
-    starts: Any = None,
+    starts: ArrayLike | None = None,
+    origins: ArrayLike | None = None,
     layout: Layout = time_first,
     batch_first: bool = False,
     listed: bool = False,
@@ -111,12 +141,15 @@ def around(
         if per_step is None:
             targets, per_step = checked_targets(targets, lengths, steps, batch_first=batch_first, listed=listed)
         else:
+            targets = np.asarray(targets)
             leading = (steps, len(lengths)) if per_step else (len(lengths),)
             if targets.shape[: len(leading)] != leading or targets.ndim > len(leading) + 1:
                 raise InputError(f"targets of shape {targets.shape} should start with {leading}.")
         targets, names = encoded(targets, names, per_step)
     if mask is not None:
         mask = checked_mask(mask, lengths, steps, batch_first=batch_first, listed=listed)
+        if targets is not None:
+            check_mask_width(mask, np.asarray(targets), per_step)
     if starts is not None:
         starts = step_indices("starts", starts, len(lengths), steps, dt).astype(np.int64)
     elif continuous:
@@ -135,15 +168,16 @@ def around(
         image_shape=checked_image_shape(image_shape, store.channels),
         continuous=bool(continuous),
         starts=starts,
+        inherited=None if origins is None else checked_origins(origins, len(lengths)),
         layout=layout,
     )
 
 
-def checked_dt(dt: Any) -> float | None:
+def checked_dt(dt: float | None) -> float | None:
     if dt is None:
         return None
     if getattr(dt, "size", None) == 1:
         # Through text, so that a float32 0.1 is the network's 0.1.
-        value = np.asarray(dt).reshape(())[()]
+        value: Any = np.asarray(dt).reshape(())[()]
         dt = float(str(value)) if isinstance(value, np.floating) else value
     return positive("dt, the milliseconds in a step,", dt)

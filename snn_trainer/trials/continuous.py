@@ -5,17 +5,22 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, positive, whole_number
+from ..masks import labelled_steps, within
 from .checks import as_array, as_numbers, as_vector
 from .contents import Contents, around, from_arrays
 from .limits import check_size
+from .origins import narrowed, overlaps
 
 Span = tuple[int, int, int]  # A row, its first step to keep, and the step after its last.
 
 
-def recording(inputs: Any, targets: Any = None, mask: Any = None, **rest: Any) -> Contents:
-    """(T, F) inputs as one trial. A step whose targets are not all finite is not scored."""
+def recording(
+    inputs: ArrayLike, targets: ArrayLike | None = None, mask: ArrayLike | None = None, **rest: Any
+) -> Contents:
+    """(T, F) inputs as one trial. A step whose targets are all NaN, or hold an infinity, is a gap."""
     inputs = as_numbers("inputs", inputs)
     if rest.get("batch_first"):
         raise InputError("batch_first has no meaning for one recording, whose inputs are (T, F).")
@@ -41,16 +46,18 @@ def recording(inputs: Any, targets: Any = None, mask: Any = None, **rest: Any) -
         targets = targets[:, None]
     if mask is not None:
         mask = as_vector(as_numbers("mask", mask), steps)
-        if mask.shape != (steps,):
-            raise InputError(f"mask must have one value a step, shape ({steps},), not {mask.shape}.")
+        if mask.shape[:1] != (steps,) or mask.ndim > 2:
+            raise InputError(f"mask must have one value a step, shape ({steps},) or ({steps}, K), not {mask.shape}.")
         mask = mask[:, None]
     if targets is not None and targets.dtype.kind == "f":
-        known = np.isfinite(targets).reshape(steps, 1, -1).all(2)
+        values = targets.reshape(steps, 1, -1)
+        known = np.isfinite(values).any(2) & ~np.isinf(values).any(2)
         if not known.any():
-            raise InputError("No step has finite targets, so nothing could be scored. Is a whole column NaN?")
+            raise InputError("No step has finite targets, so nothing could be scored.")
         if not known.all():
-            mask = known if mask is None else mask * known
-    return from_arrays(inputs[:, None], targets=targets, mask=mask, **(rest | {"per_step": True, "continuous": True}))
+            mask = known if mask is None else within(mask, known)
+    rest |= {"per_step": True, "continuous": True}
+    return from_arrays(inputs[:, None], targets=targets, mask=mask, **rest)
 
 
 def pieces(data: Contents, rows: np.ndarray, length: int, stride: int | None, warmup: int) -> Contents:
@@ -104,7 +111,7 @@ def _scored_steps(data: Contents, rows: np.ndarray) -> tuple[np.ndarray, int]:
     total = int(lengths.sum())
     if data.mask is None:
         return np.arange(total), total
-    return np.flatnonzero(data.mask[:, rows].T[np.arange(data.steps) < lengths[:, None]]), total
+    return np.flatnonzero(labelled_steps(data.mask[:, rows]).T[np.arange(data.steps) < lengths[:, None]]), total
 
 
 def _without(data: Contents, rows: np.ndarray, first: int, stop: int) -> tuple[Contents, Contents]:
@@ -117,7 +124,32 @@ def _without(data: Contents, rows: np.ndarray, first: int, stop: int) -> tuple[C
         found = [(row, max(low - offset, 0), min(high - offset, length)) for row, offset, length in clipped]
         return [(row, begin, end) for row, begin, end in found if begin < end]
 
-    return cut(data, spans(0, first) + spans(stop, sum(lengths))), cut(data, spans(first, stop))
+    held = cut(data, spans(first, stop))
+    rest = _clear_of(data, spans(0, first) + spans(stop, sum(lengths)), held.origins)
+    if not rest:
+        raise InputError("These stretches repeat the same steps of a recording, and all of those are held out.")
+    return cut(data, rest), held
+
+
+def _clear_of(data: Contents, spans: list[Span], held: np.ndarray) -> list[Span]:
+    """What remains of the spans without the steps of the origins ``held``, which several stretches may have."""
+    origins = _origins(data, spans)
+    clear = []
+    for (row, first, stop), (recording, low, high), shared in zip(spans, origins, overlaps(origins, held), strict=True):
+        if not shared:
+            clear.append((row, first, stop))
+        elif data.origins[row, 2] - data.origins[row, 1] == data.store.lengths[row]:
+            free = np.ones(high - low, bool)
+            for begin, end in np.maximum(held[held[:, 0] == recording, 1:] - low, 0):
+                free[begin:end] = False
+            edges = first + np.flatnonzero(np.diff(free, prepend=False, append=False))
+            clear += [(row, begin, end) for begin, end in edges.reshape(-1, 2).tolist()]
+    return clear
+
+
+def _origins(data: Contents, spans: Sequence[Span]) -> np.ndarray:
+    rows, firsts, stops = np.array(spans, np.int64).reshape(-1, 3).T
+    return narrowed(data.origins[rows], data.store.lengths[rows], firsts, stops)
 
 
 def cut(data: Contents, spans: Sequence[Span], *, warmup: int = 0, continuous: bool = True) -> Contents:
@@ -142,9 +174,9 @@ def cut(data: Contents, spans: Sequence[Span], *, warmup: int = 0, continuous: b
     events = {name: np.clip(at - firsts, 0, lengths) for name, at in labels["events"].items()}
     unreached = events["onset"] == lengths
     if unreached.any():  # An onset must lie inside its trial, so the mask says that nothing is scored.
-        labels["mask"] = (inside if data.mask is None else labels["mask"]) & ~unreached
+        labels["mask"] = within(inside if data.mask is None else labels["mask"], ~unreached[None])
     events["onset"] = np.minimum(np.maximum(events["onset"], warmup), lengths - 1)
     whole = data.store.lengths.astype(np.int64)
-    origins = np.cumsum(whole) - whole if data.starts is None else data.starts
-    labels |= {"events": events, "starts": origins[rows] + firsts, "continuous": continuous}
+    starts = (np.cumsum(whole) - whole if data.starts is None else data.starts)[rows] + firsts
+    labels |= {"events": events, "starts": starts, "origins": _origins(data, spans), "continuous": continuous}
     return around(data.store.cut(spans), steps, **labels)

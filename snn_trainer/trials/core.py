@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +14,18 @@ from .checks import as_array
 from .contents import Contents, from_arrays
 from .limits import check_size
 from .records import arguments_of
+from .spike_times import SpikeTrains
 from .storage import PathLike, is_hdf5, reading
+
+if TYPE_CHECKING:
+    import awkward
 
 
 class _NoSuchTrialError(InputError, IndexError):
     pass
 
 
-class _Table(dict[str, np.ndarray]):
+class _FrozenColumns(dict[str, np.ndarray]):
     """Columns by name. Writing to this copy would change nothing, so it raises instead."""
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
@@ -39,12 +43,13 @@ class Trials:
     Args:
         inputs: (T, N, F), or a list of one (T_i, F) array a trial. Images have (C, H, W) in place of F.
         targets: (N,), (N, K), (T, N) or (T, N, K); with a list of inputs, also a list of (T_i,) or (T_i, K).
-            Integers and text are classes, floats are values to regress. None for trials without labels.
+            Integers and text are classes, floats are values to regress, with NaN where one is missing.
+            None for trials without labels.
         onsets: (N,) the step at which each trial's default window opens. 0 if not given.
         lengths: (N,) the steps that each trial has; whatever lies past them is ignored. T if not given.
         dt: milliseconds in a step. If not given, the network's is taken.
         events: further (N,) step indices by name, for windows such as ``between("onset", "go")``.
-        mask: bool (T, N), False on steps that have no label.
+        mask: (T, N), or (T, N, K) by output: False where there is no label, or weights of at least 0 for the loss.
         batch_first: inputs are (N, T, F); per-step targets and the mask may then start with (N, T) too.
         classes: the names of classes 0, 1, ... Text targets are numbered in this order, else in sorted order.
         info: what else is known of each trial, as ``{name: (N,) numbers or text}`` or a data frame.
@@ -64,14 +69,14 @@ class Trials:
 
     def __init__(
         self,
-        inputs: Any,
-        targets: Any = None,
+        inputs: ArrayLike,
+        targets: ArrayLike | None = None,
         *,
-        onsets: Any = None,
-        lengths: Any = None,
+        onsets: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
         dt: float | None = None,
-        events: Mapping[str, Any] | None = None,
-        mask: Any = None,
+        events: Mapping[str, ArrayLike] | None = None,
+        mask: ArrayLike | None = None,
         batch_first: bool = False,
         classes: Sequence[str] | None = None,
         info: Mapping[str, ArrayLike] | None = None,
@@ -96,14 +101,14 @@ class Trials:
     @classmethod
     def from_spike_times(
         cls,
-        spikes: Any,
-        targets: Any = None,
+        spikes: SpikeTrains,
+        targets: ArrayLike | None = None,
         *,
         dt: float,
-        start: Any = 0,
-        stop: Any = None,
-        onset: Any = None,
-        events: Mapping[str, Any] | None = None,
+        start: ArrayLike | None = None,
+        stop: ArrayLike | None = None,
+        onset: ArrayLike | None = None,
+        events: Mapping[str, ArrayLike] | None = None,
         time_unit: str | None = None,
         channels: int | None = None,
         classes: Sequence[str] | None = None,
@@ -116,8 +121,9 @@ class Trials:
             spikes: ``spikes[trial][unit]`` is a list of times in any order. An Awkward Array may instead hold
                 a list of ``{"unit", "time"}`` records a trial, with units numbered from 0.
             start, stop, onset, events: times on the spikes' clock, each one number or one a trial. Without
-                ``stop`` a trial ends with the bin of its last spike.
-            time_unit: "s" (the default), "ms", "us", or a sampling rate such as "30kHz".
+                ``start`` a trial begins at 0, and without ``stop`` it ends with the bin of its last spike.
+            time_unit: "s" (the default), "ms", "us", or a sampling rate such as "30kHz". Times that carry a unit, as
+                timedeltas and Neo's spike trains do, are read in their own.
             channels: the number of units, where records do not show it.
 
         Example:
@@ -132,7 +138,7 @@ class Trials:
         return cls._of(data)
 
     @classmethod
-    def from_awkward(cls, records: Any, **arguments: Any) -> "Trials":
+    def from_awkward(cls, records: "awkward.Array", **arguments: Any) -> "Trials":
         """Trials from an Awkward Array with one record a trial.
 
         It takes the arguments of ``from_spike_times`` if there are ``spikes``, else those of ``Trials``. Data are
@@ -150,7 +156,7 @@ class Trials:
     @classmethod
     def from_events(
         cls,
-        recordings: Iterable[Any],
+        recordings: Iterable[object],
         targets: ArrayLike | None = None,
         *,
         sensor_size: Sequence[int] | None = None,
@@ -208,10 +214,10 @@ class Trials:
 
         Args:
             inputs: (T, F).
-            targets: (T,) or (T, K). A step with NaN among its targets is a gap, which is not scored.
+            targets: (T,) or (T, K). NaN is not scored, and a step that has nothing else is a gap.
             dt: milliseconds in a step.
             length, stride, warmup: in steps, as for ``pieces``. Without ``length`` the recording stays one trial.
-            mask: bool (T,), False on further steps that have no label.
+            mask: (T,) or (T, K): False on further steps or outputs that have no label, or weights.
 
         Example:
             >>> x, y = np.ones((100, 8)), np.ones((100, 2))
@@ -319,18 +325,18 @@ class Trials:
 
     @property
     def mask(self) -> np.ndarray | None:
-        """Bool (T, N), False on steps that have no label; None if all have one."""
+        """(T, N), or (T, N, K) by output: bool, or floats if some weight is not 0 or 1. None if none was given."""
         return None if self._data.mask is None else _frozen(self._data.mask.take(self._rows, 1))
 
     @property
     def info(self) -> dict[str, np.ndarray]:
         """Each named column's (N,) numbers or text. To add one, see ``replace``."""
-        return _Table({name: _frozen(column[self._rows]) for name, column in self._data.info.items()})
+        return _FrozenColumns({name: _frozen(column[self._rows]) for name, column in self._data.info.items()})
 
     @property
     def channel_info(self) -> dict[str, np.ndarray]:
         """Each named column's (F,) numbers or text."""
-        return _Table({name: _frozen(column) for name, column in self._data.channel_info.items()})
+        return _FrozenColumns({name: _frozen(column) for name, column in self._data.channel_info.items()})
 
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
@@ -340,8 +346,7 @@ class Trials:
     @property
     def continuous(self) -> bool:
         """Whether these are uncut stretches of a recording: marked so, or made as one trial with per-step targets."""
-        data = self._data
-        return data.continuous or (len(data.store.lengths) == 1 and data.per_step and data.starts is None)
+        return self._data.is_recording
 
     @property
     def starts(self) -> np.ndarray | None:
@@ -378,7 +383,7 @@ class Trials:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, which: Any) -> "Trials":
+    def __getitem__(self, which: slice | ArrayLike) -> "Trials":
         """The trials chosen by an index, a slice, indices or a bool mask. No inputs are copied or read."""
         if not isinstance(which, slice):
             index = as_array("The index", which)
@@ -449,8 +454,8 @@ class Trials:
     ) -> tuple["Trials", "Trials"]:
         """``(rest, held_out)``, each in the original order, with about ``fraction`` of the trials held out.
 
-        Per-trial classes keep their shares. Of a continuous recording or its pieces the last part is held out, and
-        pieces that overlap it are dropped.
+        Per-trial classes keep their shares, as far as whole groups allow. Of a continuous recording or its pieces the
+        last part is held out. Whatever shares a step with the held-out trials is dropped from the rest.
 
         Args:
             groups: (N,), say each trial's speaker, or the name of a column of ``info``. Whole groups are held out.
@@ -463,8 +468,8 @@ class Trials:
         if self.continuous and groups is None:
             earlier, later = continuous.split(self._data, self._rows, fraction)
             return self._of(earlier), self._of(later)
-        if self.starts is not None and groups is None:
-            held = splits.latest(self.starts, fraction)
+        if groups is None and (times := self._times()) is not None:
+            held = splits.latest(times, fraction)
         else:
             held = splits.held_out(len(self), self._labels(), fraction, seed, self._groups(groups))
         return self[self._rest(held)], self[held]
@@ -496,16 +501,26 @@ class Trials:
         """
         if self.continuous and groups is None:
             raise InputError("The folds of a continuous recording cut its trials. Use folds, or pieces first.")
-        if self.starts is not None and groups is None:
-            fold = splits.block_numbers(self.starts, k)
+        if groups is None and (times := self._times()) is not None:
+            fold = splits.block_numbers(times, k)
         else:
             fold = splits.fold_numbers(len(self), self._labels(), k, seed, self._groups(groups))
         return [(np.flatnonzero(self._rest(fold == number)), np.flatnonzero(fold == number)) for number in range(k)]
 
+    def _times(self) -> np.ndarray | None:
+        """(N,) steps on one clock, if the trials are to be split in time."""
+        if self.starts is not None or not self._data.may_overlap(self._rows):
+            return self.starts
+        return splits.times_if_crowded(self._data.origins[self._rows])
+
     def _rest(self, held: np.ndarray) -> np.ndarray:
-        return ~held if self.starts is None else splits.clear_of(held, self.starts, self.lengths)
+        if not self._data.may_overlap(self._rows):
+            return ~held
+        return splits.clear_of(held, self._data.origins[self._rows])
 
     def _groups(self, groups: str | ArrayLike | None) -> ArrayLike | None:
+        if groups is None and self._data.may_overlap(self._rows):
+            return splits.copies(self._data.origins[self._rows])
         if not isinstance(groups, str):
             return groups
         if groups not in self._data.info:

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 
+from ..masks import simplest
 from .contents import Contents
 
 
@@ -31,7 +32,7 @@ def fingerprint(data: Contents, rows: np.ndarray) -> dict[str, str]:
         "lengths": _digest(lengths),
         "onsets": _digest(data.events["onset"][rows]),
         "events": ", ".join(f"{name}: {_digest(at[rows])}" for name, at in data.events.items() if name != "onset"),
-        "mask": _digest(None if data.mask is None else inside(data.mask)),
+        "mask": _digest(None if data.mask is None else simplest(inside(data.mask))),
     }
 
 

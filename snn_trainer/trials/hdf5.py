@@ -1,11 +1,15 @@
 """The large trials file: HDF5, with inputs stored trial after trial and read only when a batch needs them."""
 
-from collections.abc import Iterable
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, require
 from .checks import as_text, checked_lengths
@@ -13,27 +17,69 @@ from .contents import Contents, around, checked_dt
 from .inputs import check_finite
 from .joining import Labels
 from .limits import check_cells, check_size
-from .npz import check_format
+from .npz import check_format, format_for
 from .store import Events, Frames, Packed, Store, counts_fit_byte
 
-FORMAT = 1
+if TYPE_CHECKING:
+    import h5py
+    from _typeshed import ReadableBuffer
+
+
+FORMAT = 2
 _KIND = "snn_trainer.trials"
 _CHUNK_BYTES = 2**18
 _TRIALS_A_WRITE = 64
 _ATTRIBUTES = ("dt", "per_step", "image_shape", "continuous")
-_ARRAYS = ("targets", "mask", "classes", "starts")
+_ARRAYS = ("targets", "mask", "classes", "starts", "origins")
 _TABLES = ("info", "channel_info")
+
+
+class _QuietFile(io.FileIO):
+    """A file that keeps its errors for later, because HDF5 crashes the process when it closes after a failed write."""
+
+    error: OSError | None = None
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        left = whole_view = memoryview(data).cast("B")
+        with self._keeping_errors():
+            while left and self.error is None:
+                left = left[super().write(left) :]
+        return len(whole_view)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        with self._keeping_errors():
+            super().truncate(size)
+        return size or 0
+
+    def check(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error
 
 
 def write(path: Path, parts: Iterable[tuple[Contents, np.ndarray]]) -> None:
     """Write the chosen rows of each part, holding one part's inputs at a time."""
+    with _QuietFile(path, "w+") as disk:
+        try:
+            _write(disk, parts)
+        finally:
+            disk.check()
+
+
+def _write(disk: _QuietFile, parts: Iterable[tuple[Contents, np.ndarray]]) -> None:
     h5py = require("h5py", "hdf5")
     labels = Labels()
     sizes = [0]
     digests: list[int] = []
     fits_byte = True
     dtypes = set()
-    with h5py.File(path, "w") as file:
+    with h5py.File(disk, "w") as file:
         for data, rows in parts:
             labels.add(data, rows)
             store = data.store
@@ -59,15 +105,17 @@ def write(path: Path, parts: Iterable[tuple[Contents, np.ndarray]]) -> None:
                 end = len(values)
                 values.resize(end + len(block), axis=0)
                 values[end:] = block
-        _write_labels(file, labels.joined())
-        file.attrs.update(kind=_KIND, format=FORMAT, steps=labels.steps, channels=store.channels)
+                disk.check()
+        joined = labels.joined()
+        _write_labels(file, joined)
+        file.attrs.update(kind=_KIND, format=format_for(joined["mask"]), steps=labels.steps, channels=store.channels)
         file.attrs.update(fits_byte=fits_byte, dtype=np.result_type(*dtypes).name)
         file["lengths"] = np.concatenate(labels.lengths)
         file["offsets"] = np.cumsum(sizes, dtype=np.int64)
         file["digests"] = np.array(digests, np.uint64)
 
 
-def _create_values(file: Any, store: Store, rows: np.ndarray, as_events: bool) -> Any:
+def _create_values(file: "h5py.File", store: Store, rows: np.ndarray, as_events: bool) -> Any:
     name, each, dtype = ("positions", (), np.int32) if as_events else ("frames", (store.channels,), store.frame_dtype)
     size = int(store.lengths[rows].sum())
     if as_events:
@@ -77,8 +125,8 @@ def _create_values(file: Any, store: Store, rows: np.ndarray, as_events: bool) -
     return file.create_dataset(name, (0, *each), dtype, maxshape=(None, *each), chunks=(chunk, *each))
 
 
-def _write_labels(file: Any, labels: dict[str, Any]) -> None:
-    def stored(values: Any) -> np.ndarray:
+def _write_labels(file: "h5py.File", labels: dict[str, Any]) -> None:
+    def stored(values: ArrayLike) -> np.ndarray:
         array = np.asarray(values)
         return array.astype(require("h5py", "hdf5").string_dtype()) if array.dtype.kind == "U" else array
 
@@ -95,8 +143,8 @@ def _write_labels(file: Any, labels: dict[str, Any]) -> None:
                 group[quote(name, safe=" ")] = stored(column)
 
 
-def _read_labels(file: Any) -> dict[str, Any]:
-    def loaded(dataset: Any) -> np.ndarray:
+def _read_labels(file: "h5py.File") -> dict[str, Any]:
+    def loaded(dataset: "h5py.Dataset") -> np.ndarray:
         array = whole(dataset)
         return as_text(array.astype(bytes)) if array.dtype == object else array
 
@@ -135,13 +183,32 @@ def open_file(path: Path) -> Any:
         ) from None
 
 
-def whole(dataset: Any) -> np.ndarray:
+def whole(dataset: "h5py.Dataset") -> np.ndarray:
     """A data set's values, if their size is within the limit."""
     check_size(dataset.name, dataset.shape, dataset.dtype)
+    require_filters(dataset)
     return np.asarray(dataset[()])
 
 
-def _contents(file: Any) -> Contents:
+def require_filters(dataset: "h5py.Dataset") -> None:
+    """Load the filters that a data set was compressed with, or say which is missing."""
+    if dataset.chunks is None:
+        return
+    is_available = require("h5py", "hdf5").h5z.filter_avail
+    settings = dataset.id.get_create_plist()
+    for number, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not is_available(number):
+            with suppress(ImportError):
+                import_module("hdf5plugin")  # Importing it registers its filters.
+        if not is_available(number):
+            known_as = f" ({name.decode(errors='replace').partition(';')[0]})" if name else ""
+            raise InputError(
+                f"{dataset.name} is compressed with the HDF5 filter {number}{known_as}, which is not installed. "
+                "For Zstd, Blosc, LZ4 and most others: pip install hdf5plugin"
+            )
+
+
+def _contents(file: "h5py.File") -> Contents:
     attrs = file.attrs
     steps = int(attrs["steps"])
     channels = int(attrs["channels"])
@@ -157,6 +224,7 @@ def _contents(file: Any) -> Contents:
     else:
         store = _StoredFrames(file["frames"], lengths, attrs["dtype"])
         sound = store.values.shape[1:] == (channels,) and store.values.dtype.kind in "iuf"
+    require_filters(store.values)
     store.digests = whole(file["digests"])
     sizes = np.diff(store.offsets)
     sound &= len(sizes) == len(lengths) == len(store.digests) > 0 and channels > 0 and store.offsets[0] == 0

@@ -3,14 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, require
 from .checks import as_numbers, checked_lengths, is_awkward, is_per_trial_list, refuse_trials
 from .limits import check_cells
 from .store import Frames, as_counts, offsets_of
+
+if TYPE_CHECKING:
+    import awkward
+
 
 # Takes one (length, F) array a trial, those trials' rows in the store, and T.
 Layout = Callable[[Sequence[np.ndarray], np.ndarray, int], Any]
@@ -54,7 +59,7 @@ class Images:
         return self.layout([x.reshape(len(x), *self.shape) for x in per_trial], rows, steps)
 
 
-def flattened(inputs: Any) -> tuple[Any, tuple[int, ...] | None]:
+def flattened(inputs: ArrayLike) -> tuple[Any, tuple[int, ...] | None]:
     """Inputs whose steps are (C, H, W) images with each made flat, and that shape. Other inputs as they are."""
     if not isinstance(inputs, list | tuple):
         if getattr(inputs, "ndim", None) != 5:
@@ -81,7 +86,9 @@ def pad(per_trial: Sequence[np.ndarray], steps: int) -> np.ndarray:
     return padded
 
 
-def checked_inputs(inputs: Any, lengths: Any, dt: float | None, batch_first: bool) -> tuple[Frames, int, Layout]:
+def checked_inputs(
+    inputs: ArrayLike, lengths: ArrayLike | None, dt: float | None, batch_first: bool
+) -> tuple[Frames, int, Layout]:
     """A private copy of the inputs inside each trial's length, T, and the way back to the given shape."""
     if is_per_trial_list(inputs):
         values, lengths, steps = _from_list(inputs, lengths, dt)
@@ -120,7 +127,7 @@ def check_finite(values: np.ndarray, offsets: np.ndarray, first_trial: int = 0) 
     )
 
 
-def _three_axes(inputs: Any) -> np.ndarray:
+def _three_axes(inputs: ArrayLike) -> np.ndarray:
     array = as_numbers("inputs", inputs)
     if array.ndim != 3:
         hint = ""
@@ -134,7 +141,9 @@ def _three_axes(inputs: Any) -> np.ndarray:
     return array
 
 
-def _from_list(inputs: Any, lengths: Any, dt: float | None) -> tuple[np.ndarray, np.ndarray, int]:
+def _from_list(
+    inputs: "Sequence[ArrayLike] | awkward.Array", lengths: ArrayLike | None, dt: float | None
+) -> tuple[np.ndarray, np.ndarray, int]:
     if is_awkward(inputs) and inputs.fields:
         raise InputError(f"inputs are records with the fields {inputs.fields}. Use Trials.from_awkward for those.")
     if len(inputs) == 0:

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..masks import by_output
 from .contents import Contents, around
 from .limits import check_size
+from .origins import on_one_clock
 from .store import Gathered
 
 
 def joined(parts: Sequence[tuple[Contents, np.ndarray]]) -> Contents:
     """The chosen rows of each part, one after another. The inputs stay where they are."""
     labels = Labels()
+    with_origins = any(data.may_overlap(rows) for data, rows in parts)
     for data, rows in parts:
-        labels.add(data, rows)
+        labels.add(data, rows, with_origins=with_origins)
     arguments = labels.joined()
     return around(Gathered([(data.store, rows) for data, rows in parts]), labels.steps, **arguments)
 
@@ -28,8 +31,11 @@ class Labels:
         self.lengths: list[np.ndarray] = []
         self._form: dict[str, Any] = {}
         self._parts: list[dict[str, Any]] = []
+        self._origins: list[np.ndarray] = []
+        self._are_recordings = True
 
-    def add(self, data: Contents, rows: np.ndarray) -> None:
+    def add(self, data: Contents, rows: np.ndarray, *, with_origins: bool = True) -> None:
+        """Origins take a pass over the inputs. They may be left out if none of all the parts has any."""
         part = data.labels(rows)
         form = _form(data)
         self._form = self._form or form
@@ -49,6 +55,8 @@ class Labels:
         self.steps = max(self.steps, data.steps)
         self.lengths.append(data.store.lengths[rows])
         self._parts.append(part)
+        self._origins += [data.origins[rows]] if with_origins else []
+        self._are_recordings &= data.is_recording
 
     def joined(self) -> dict[str, Any]:
         """Keyword arguments for ``around``."""
@@ -61,14 +69,19 @@ class Labels:
         if first["targets"] is not None:
             each = [_renumbered(part["targets"], part["classes"], classes) for part in parts]
             targets = self._side_by_side("targets", each) if first["per_step"] else np.concatenate(each)
+        origins = starts = None
+        if any(part["origins"] is not None for part in parts):
+            origins = np.concatenate(self._origins)
+            starts = on_one_clock(origins)[:, 0] if any(part["starts"] is not None for part in parts) else None
         return first | {
             "targets": targets,
             "classes": classes,
             "mask": self._mask(),
             "events": {name: np.concatenate([part["events"][name] for part in parts]) for name in first["events"]},
             "info": {name: np.concatenate([part["info"][name] for part in parts]) for name in first["info"]},
-            "continuous": all(part["continuous"] for part in parts),
-            "starts": self._starts(),
+            "continuous": self._are_recordings and starts is not None,
+            "starts": starts,
+            "origins": origins,
         }
 
     def _side_by_side(self, name: str, arrays: list[np.ndarray]) -> np.ndarray:
@@ -82,18 +95,12 @@ class Labels:
         if all(mask is None for mask in masks):
             return None
         whole = [np.ones((self.steps, len(lengths)), bool) for lengths in self.lengths]
-        return self._side_by_side("mask", [b if a is None else a for a, b in zip(masks, whole, strict=True)])
-
-    def _starts(self) -> np.ndarray | None:
-        """One clock for all parts: a part that would reach back into an earlier one follows it instead."""
-        if any(part["starts"] is None for part in self._parts):
-            return None
-        starts = []
-        end = 0
-        for part, lengths in zip(self._parts, self.lengths, strict=True):
-            starts.append(part["starts"] + max(0, end - part["starts"].min()))
-            end = (starts[-1] + lengths).max()
-        return np.concatenate(starts)
+        masks = [by_output(b if a is None else a) for a, b in zip(masks, whole, strict=True)]
+        widths = sorted({mask.shape[2] for mask in masks} - {1}) or [1]
+        if len(widths) > 1:
+            raise InputError(f"The parts' masks are for different numbers of outputs: {widths}.")
+        joined = self._side_by_side("mask", [np.broadcast_to(mask, (*mask.shape[:2], *widths)) for mask in masks])
+        return joined[..., 0] if widths == [1] else joined
 
 
 def _united(classes: list[tuple[str, ...]]) -> tuple[str, ...]:

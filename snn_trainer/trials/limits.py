@@ -1,9 +1,9 @@
 """Sizes past which a request is taken for a mistake and refused before anything is allocated."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..errors import InputError
 
@@ -14,7 +14,7 @@ FINE_DT = 0.1  # Milliseconds. Narrower bins are likely to be seconds given by m
 MAX_FINE_BINS = 10_000  # so a trial may have only this many of them.
 
 
-def check_size(what: str, shape: tuple[int, ...], dtype: Any, advice: str = "") -> None:
+def check_size(what: str, shape: tuple[int, ...], dtype: DTypeLike, advice: str = "") -> None:
     size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     if size > MAX_BYTES:
         raise InputError(

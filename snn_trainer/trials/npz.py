@@ -12,16 +12,17 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..errors import InputError, warn
+from ..errors import InputError, inform
+from ..masks import is_plain
 from .columns import Columns, checked_columns
 from .contents import Contents, from_arrays
 from .continuous import recording
 from .limits import check_size
 
-FORMAT = 1
+FORMAT = 2
 _KEYS = (
     "inputs", "targets", "onsets", "lengths", "dt", "mask", "classes", "batch_first", "image_shape", "continuous",
-    "starts", "per_step", "format",
+    "starts", "origins", "per_step", "format",
 )  # fmt: skip
 _FLAGS = ("batch_first", "continuous", "per_step")
 _ADVICE = {
@@ -31,9 +32,14 @@ _ADVICE = {
 _PREFIXES = {"events": "event_", "info": "info_", "channel_info": "channel_"}
 
 
+def format_for(mask: np.ndarray | None) -> int:
+    """The oldest format that holds these trials. Format 2 adds masks with weights or by output."""
+    return 1 if is_plain(mask) else 2
+
+
 def write(path: Path, inputs: np.ndarray, lengths: np.ndarray, labels: Mapping[str, Any]) -> None:
     """``labels`` is what ``Contents.labels`` gives."""
-    arrays: dict[str, Any] = {"format": FORMAT, "inputs": inputs, "lengths": lengths}
+    arrays: dict[str, Any] = {"format": format_for(labels["mask"]), "inputs": inputs, "lengths": lengths}
     arrays |= {name: value for name, value in labels.items() if name in _KEYS and value is not None}
     for table, prefix in _PREFIXES.items():
         arrays |= {prefix + name: column for name, column in labels[table].items()}
@@ -81,7 +87,7 @@ def _fitting(table: str, arrays: Columns, size: int, each: str, path: Path) -> C
         try:
             columns |= checked_columns(table, {name: array}, size, each)
         except InputError as error:
-            warn(f"{path}: ignoring {_PREFIXES[table]}{name}. {error}")
+            inform(f"{path}: ignoring {_PREFIXES[table]}{name}. {error}")
     return columns
 
 
@@ -112,7 +118,7 @@ def _name_signed_classes(arrays: dict[str, Any]) -> None:
         arrays.update(targets=(targets > 0).astype(np.int32), classes=("-1", "1"))
 
 
-def check_format(found: Any, newest: int) -> None:
+def check_format(found: object, newest: int) -> None:
     if found not in range(1, newest + 1):
         raise InputError(
             f"the file has format {found!r}, so a later version wrote it; this one reads up to {newest}. "
@@ -145,14 +151,14 @@ def _known(names: list[str], path: Path) -> list[str]:
     if "inputs" not in names:
         raise InputError(f"a trials file needs an array named inputs; this one has {', '.join(names) or 'none'}.")
     # In a file written by hand, starts would be the trials' start times, not the places of a recording's pieces.
-    keys = set(_KEYS) if "format" in names else set(_KEYS) - {"starts"}
+    keys = set(_KEYS) if "format" in names else set(_KEYS) - {"starts", "origins"}
     known = [name for name in names if name in keys or name.startswith(tuple(_PREFIXES.values()))]
     others = [name for name in names if name not in known]
     for name in others:
-        for meant in difflib.get_close_matches(name.lower(), keys - {"starts", *names}, n=1, cutoff=0.8):
+        for meant in difflib.get_close_matches(name.lower(), keys - {"starts", "origins", *names}, n=1, cutoff=0.8):
             raise InputError(f"the array {name!r} would be ignored. Is it meant to be {meant!r}?")
     if others:
-        warn(
+        inform(
             f"{path}: ignoring {', '.join(others)}. A trials file holds {', '.join(_KEYS[:10])}, event_<name>, "
             "info_<name> for a value a trial, and channel_<name> for a value a channel."
         )

@@ -1,10 +1,14 @@
 """Reading the arguments of ``Trials`` from an Awkward Array with one record a trial."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from .checks import is_awkward
+
+if TYPE_CHECKING:
+    import awkward
+
 
 _FIELDS = {
     "inputs": ("inputs", "targets", "onsets", "lengths", "mask"),
@@ -14,7 +18,7 @@ _SHARED = ("dt", "events", "classes", "info", "channel_info")
 _SETTINGS = {"inputs": (*_SHARED, "image_shape"), "spikes": (*_SHARED, "time_unit", "channels")}
 
 
-def arguments_of(records: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+def arguments_of(records: "awkward.Array", given: Mapping[str, object]) -> dict[str, Any]:
     """Keyword arguments for ``Trials`` or, if there is one named "spikes", for ``Trials.from_spike_times``."""
     if not is_awkward(records) or not records.fields or records.ndim != 1:
         found = records.type if is_awkward(records) else f"a {type(records).__name__}"
@@ -34,7 +38,7 @@ def arguments_of(records: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         unit = "steps" if wanted == "onsets" else "times"
         raise InputError(f'The field {other} would be ignored. If it holds {unit}, pass {wanted}="{other}".')
 
-    def resolved(value: Any) -> Any:
+    def resolved(value: object) -> Any:
         if isinstance(value, str) and value not in fields:
             raise InputError(f"The records have no field {value!r}; they have {fields}.")
         return records[value] if isinstance(value, str) else value

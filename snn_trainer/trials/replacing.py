@@ -1,14 +1,17 @@
 """The same trials with some of their parts changed."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from .checks import as_array, is_per_trial_list
 from .contents import Contents, around, checked_dt, from_arrays
 from .inputs import Chosen
+from .origins import narrowed, overlaps
 from .store import Gathered
 
 
@@ -37,10 +40,19 @@ def replaced(data: Contents, rows: np.ndarray, changes: dict[str, Any], inputs: 
     time_axis = 1 if changes.get("batch_first") else 0
     if not is_per_trial_list(labels["inputs"]) and np.shape(labels["inputs"])[time_axis:][:1] == (data.steps,):
         labels.setdefault("lengths", data.store.lengths[rows])
-    return from_arrays(**labels)
+    origins = labels.pop("origins")
+    new = from_arrays(**labels)
+    old, lengths = data.store.lengths[rows], new.store.lengths
+    if origins is None or len(old) != len(lengths):
+        return new
+    if "inputs" not in changes:
+        origins = narrowed(origins, old, np.zeros_like(lengths), lengths)
+    elif (old != lengths).any() and overlaps(origins, origins).max() == 1:
+        return new  # These inputs count other steps, and so are a recording of their own.
+    return replace(new, inherited=origins)
 
 
-def _new_targets(targets: Any, old: Mapping[str, Any]) -> dict[str, Any]:
+def _new_targets(targets: ArrayLike | None, old: Mapping[str, Any]) -> dict[str, Any]:
     """An array of the old shape is per step if the old one was. Class names stay only with integers."""
     same_shape = old["targets"] is not None and getattr(targets, "shape", None) == old["targets"].shape
     parts = targets if is_per_trial_list(targets) else [targets]

@@ -2,20 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..errors import InputError, require, warn, whole_number
+from ..errors import InputError, inform, require, whole_number
 from .binning import Bins, bin_width, through_last_spike
-from .checks import as_numbers, is_awkward, refuse_trials
-from .clocks import check_pace, likely_unit, per_second, spike_intervals, spike_seconds, widened
+from .checks import as_numbers, as_vector, is_awkward, refuse_trials
+from .clocks import check_pace, likely_unit, per_second, spike_intervals, spike_seconds, stated_seconds, widened
 from .contents import Contents, around
 from .store import Events
 
+if TYPE_CHECKING:
+    import awkward
+
+SpikeTrains: TypeAlias = "Sequence[Sequence[ArrayLike]] | np.ndarray | awkward.Array"
+
 
 @dataclass(frozen=True)
-class _Spikes:
+class _FlatSpikes:
     """Each trial's spikes as flat arrays, in the order given."""
 
     times: list[np.ndarray]
@@ -47,35 +53,42 @@ class _PerSpike:
 
 
 def from_spike_times(
-    spikes: Any,
+    spikes: SpikeTrains,
     *,
-    dt: Any,
-    start: Any,
-    stop: Any,
-    onset: Any,
-    events: Mapping[str, Any] | None,
+    dt: float,
+    start: ArrayLike | None,
+    stop: ArrayLike | None,
+    onset: ArrayLike | None,
+    events: Mapping[str, ArrayLike] | None,
     time_unit: str | None,
     channels: int | None,
     **labels: Any,
 ) -> Contents:
     dt = bin_width(dt)
     rate = per_second(time_unit)
-    flat = _from_records(spikes, channels) if is_awkward(spikes) and spikes.fields else _from_nested(spikes, channels)
+    are_records = is_awkward(spikes) and spikes.fields
+    flat = _from_records(spikes, channels) if are_records else _from_nested(spikes, channels, rate)
     times = [spike_seconds(x, rate) for x in flat.times]
     refuse_trials(
         "spikes", np.array([not np.isfinite(x).all() for x in times]), lambda _: "has a time that is not finite",
         "Give each unit just its own spikes, without padding.",
     )  # fmt: skip
 
-    def seconds(name: str, value: Any) -> np.ndarray:
-        array = widened(as_numbers(name, value, "iuf"))
+    def seconds(name: str, value: ArrayLike) -> np.ndarray:
+        array = as_vector(widened(_ticks(name, value, rate)), len(times))
         if array.shape not in ((), (len(times),)):
             raise InputError(f"{name} must be one time, or one for each of {len(times)} trials, not {array.shape}.")
         each = np.broadcast_to(array, len(times))
         refuse_trials(name, ~np.isfinite(each), lambda i: f"has {each[i]}")
         return each / rate
 
-    start = seconds("start", start)
+    if start is None:
+        first = np.array([x.min(initial=0) for x in times])
+        refuse_trials(
+            "spikes", first < -1e-10, lambda i: f"has one at {first[i] * rate:g}, before the default start of 0",
+            "Give start=: an earlier time to keep such spikes, or 0 to leave them out.",
+        )  # fmt: skip
+    start = seconds("start", 0 if start is None else start)
     last = np.array([x.max(initial=-np.inf) for x in times])
     stop = through_last_spike(start, np.maximum(last, start), dt) if stop is None else seconds("stop", stop)
     refuse_trials("stop", stop <= start, lambda i: f"stops at {stop[i] * rate:g} but starts at {start[i] * rate:g}")
@@ -83,7 +96,7 @@ def from_spike_times(
     check_pace(spike_intervals(trains), start, stop, time_unit, "time_unit=")
     bins = Bins(start, stop, dt, flat.channels)
 
-    def steps(name: str, value: Any, or_stop: bool) -> np.ndarray:
+    def steps(name: str, value: ArrayLike, or_stop: bool) -> np.ndarray:
         at = seconds(name, value)
         refuse_trials(
             name, ~bins.holds(at, or_stop=or_stop),
@@ -115,10 +128,22 @@ def _report_outside(given: int, kept: int, overshoot: float, rate: float) -> Non
             f"None of the {given:,} spikes lies between its trial's start and stop. Are they on one clock?"
         )
     if kept < given:
-        warn(f"{given - kept:,} of {given:,} spikes lie outside their trial's start and stop, and are left out.")
+        inform(f"{given - kept:,} of {given:,} spikes lie outside their trial's start and stop, and are left out.")
 
 
-def _from_nested(spikes: Any, channels: int | None) -> _Spikes:
+def _ticks(name: str, times: object, rate: float) -> np.ndarray:
+    """Times on a clock that ticks ``rate`` times a second."""
+    seconds = None if is_awkward(times) else stated_seconds(times)
+    return as_numbers(name, times, "iuf") if seconds is None else seconds * rate
+
+
+def _flat(train: np.ndarray, boxed: bool) -> np.ndarray:
+    """A train that MATLAB saved as a row or a column. SciPy squeezes a lone spike in a ``boxed`` cell to a number."""
+    is_vector = train.ndim == 2 and (train.size == 0 or 1 in train.shape)
+    return train.ravel() if is_vector or (boxed and train.ndim == 0) else train
+
+
+def _from_nested(spikes: SpikeTrains, channels: int | None, rate: float) -> _FlatSpikes:
     shape = "spikes must be nested as spikes[trial][unit] = times"
     if is_awkward(spikes) and spikes.ndim == 3 and len(spikes):
         ak = require("awkward", "awkward")
@@ -129,7 +154,10 @@ def _from_nested(spikes: Any, channels: int | None) -> _Spikes:
         times = np.split(flat, np.cumsum([trial.sum() for trial in sizes], dtype=int)[:-1])
     else:
         try:
-            nested = [[as_numbers("spikes", train, "iuf") for train in trial] for trial in spikes]
+            nested = [
+                [_flat(_ticks("spikes", train, rate), getattr(trial, "dtype", None) == np.object_) for train in trial]
+                for trial in spikes
+            ]
         except TypeError:
             raise InputError(f"{shape}.") from None
         if not nested or any(isinstance(trial, Mapping) for trial in spikes):
@@ -147,10 +175,10 @@ def _from_nested(spikes: Any, channels: int | None) -> _Spikes:
         "spikes", (units != expected) | (units == 0), lambda i: f"has {units[i]} units, not {expected or 'some'}",
         "Give a unit without spikes an empty list.",
     )  # fmt: skip
-    return _Spikes(times, [np.repeat(np.arange(expected), trial) for trial in sizes], expected, np.array(sizes))
+    return _FlatSpikes(times, [np.repeat(np.arange(expected), trial) for trial in sizes], expected, np.array(sizes))
 
 
-def _from_records(spikes: Any, channels: int | None) -> _Spikes:
+def _from_records(spikes: "awkward.Array", channels: int | None) -> _FlatSpikes:
     ak = require("awkward", "awkward")
     if spikes.ndim != 2 or not {"unit", "time"} <= set(spikes.fields) or len(spikes) == 0:
         raise InputError(f"Spikes as records need the type trials * var * {{unit, time}}, not {spikes.type}.")
@@ -163,4 +191,4 @@ def _from_records(spikes: Any, channels: int | None) -> _Spikes:
     count = int(flat.max(initial=0)) + 1 if channels is None else whole_number("channels", channels)
     outside = np.array([((x < 0) | (x >= count)).any() for x in units])
     refuse_trials("spikes", outside, lambda _: f"has a unit outside 0 to {count - 1}")
-    return _Spikes(times, units, count, None)
+    return _FlatSpikes(times, units, count, None)

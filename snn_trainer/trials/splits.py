@@ -1,14 +1,18 @@
 """Choosing which trials to hold out."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError, positive, whole_number
 from .checks import as_array, as_vector
+from .origins import on_one_clock, overlaps
+
+_CANDIDATES = 200  # The groups on each side among which an exchange is looked for.
 
 
-def held_out(trials: int, labels: np.ndarray | None, fraction: float, seed: int, groups: Any = None) -> np.ndarray:
+def held_out(
+    trials: int, labels: np.ndarray | None, fraction: float, seed: int, groups: ArrayLike | None = None
+) -> np.ndarray:
     """Bool (N,): about ``fraction`` of each class, or whole groups that add up to about that share."""
     wanted = _wanted(trials, fraction)
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
@@ -16,7 +20,9 @@ def held_out(trials: int, labels: np.ndarray | None, fraction: float, seed: int,
         group = _group_numbers(groups, trials)
         order = rng.permutation(group.max() + 1)
         sizes = np.cumsum(np.bincount(group)[order])[:-1]
-        return np.isin(group, order[: np.abs(sizes - fraction * trials).argmin() + 1])
+        held = np.arange(len(order)) <= np.abs(sizes - fraction * trials).argmin()
+        counts = _class_counts(group, _strata(trials, labels))[order]
+        return np.isin(group, order[_balanced(held, counts, fraction) if _differ_in_classes(counts) else held])
     stratum = _strata(trials, labels)
     sizes = np.bincount(stratum)
     # Each class gets its share rounded down, and the largest remainders get one more. A class gives up its
@@ -32,7 +38,9 @@ def held_out(trials: int, labels: np.ndarray | None, fraction: float, seed: int,
     return chosen
 
 
-def fold_numbers(trials: int, labels: np.ndarray | None, k: int, seed: int, groups: Any = None) -> np.ndarray:
+def fold_numbers(
+    trials: int, labels: np.ndarray | None, k: int, seed: int, groups: ArrayLike | None = None
+) -> np.ndarray:
     """Each trial's fold. Dealing the trials class by class balances both the folds' sizes and their classes."""
     _check_folds(trials, k, "trials")
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
@@ -54,14 +62,23 @@ def block_numbers(starts: np.ndarray, k: int) -> np.ndarray:
     return _ranks(starts) * k // len(starts)
 
 
-def clear_of(held: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Bool (N,): the pieces that share no step with any that is ``held``."""
-    stops = starts + lengths
-    begun = np.sort(starts[held]).searchsorted(stops, side="left")
-    ended = np.sort(stops[held]).searchsorted(starts, side="right")
-    clear = begun == ended
+def times_if_crowded(origins: np.ndarray) -> np.ndarray | None:
+    """Each trial's first step, if most overlap more than their two neighbours: a random split would leave too few."""
+    distinct = np.unique(origins, axis=0)
+    return on_one_clock(origins)[:, 0] if np.median(overlaps(distinct, distinct)) > 3 else None
+
+
+def copies(origins: np.ndarray) -> np.ndarray | None:
+    """Groups that keep the copies of a trial together. None if there are no copies, or nothing else."""
+    distinct, numbers = np.unique(origins, axis=0, return_inverse=True)
+    return numbers.ravel() if 1 < len(distinct) < len(origins) else None
+
+
+def clear_of(held: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """Bool (N,): the trials that share no step with any that is ``held``."""
+    clear = overlaps(origins, origins[held]) == 0
     if not clear.any():
-        raise InputError("Every piece overlaps one that is held out. Cut shorter pieces, or hold out fewer.")
+        raise InputError("Every trial or piece overlaps one that is held out. Cut shorter ones, or hold out fewer.")
     return clear
 
 
@@ -81,8 +98,7 @@ def _check_folds(count: int, k: int, things: str) -> None:
 def _folds_of_groups(group: np.ndarray, stratum: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """Largest first, each group joins the fold that has least of its classes, or else the smallest."""
     _check_folds(group.max() + 1, k, "groups")
-    counts = np.zeros((group.max() + 1, stratum.max() + 1))
-    np.add.at(counts, (group, stratum), 1)
+    counts = _class_counts(group, stratum)
     shares = counts / counts.sum(0)
     filled = np.zeros((k, counts.shape[1]))
     fold = np.empty(len(counts), int)
@@ -90,6 +106,50 @@ def _folds_of_groups(group: np.ndarray, stratum: np.ndarray, k: int, rng: np.ran
         fold[number] = np.lexsort((filled.sum(1), filled @ shares[number]))[0]
         filled[fold[number]] += counts[number]
     return fold[group]
+
+
+def _class_counts(group: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+    counts = np.zeros((group.max() + 1, stratum.max() + 1))
+    np.add.at(counts, (group, stratum), 1)
+    return counts
+
+
+def _differ_in_classes(counts: np.ndarray) -> bool:
+    """Whether the groups' mixes of classes differ by more than chance. If not, any of them may be held out."""
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+    freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
+    chi_square = np.sum((counts - expected) ** 2 / expected)
+    return freedom > 0 and (np.count_nonzero(counts) == len(counts) or chi_square > freedom + np.sqrt(2 * freedom))
+
+
+def _balanced(held: np.ndarray, counts: np.ndarray, fraction: float) -> np.ndarray:
+    """Move or exchange groups for as long as that brings each class, and the whole, nearer to ``fraction``.
+
+    The first move that helps is taken, and groups that lean to the same class are never exchanged, so that the
+    groups' random order still decides among choices that are about as good.
+    """
+    classes = counts.shape[1]
+    weight = 2 * np.sqrt(classes)  # The size of the whole counts for more than any class.
+    shares = np.column_stack([counts / counts.sum(0), weight * counts.sum(1) / counts.sum()])
+    wanted = fraction * shares.sum(0)
+    # One more group, which is empty and on both sides, makes a move a kind of exchange.
+    leaning = np.append(shares[:, :classes].argmax(1), -1)
+    shares = np.vstack([shares, np.zeros(classes + 1)])
+    held = np.append(held, False)
+    while True:
+        inside, outside = np.flatnonzero(held[:-1]), np.flatnonzero(~held[:-1])
+        leaving, joining = (
+            np.append(side[:_CANDIDATES], [-1] * (len(other) > 1)).astype(int)
+            for side, other in ((inside, outside), (outside, inside))
+        )
+        error = shares[inside].sum(0) - wanted
+        without, added = error - shares[leaving], shares[joining]
+        after = np.square(without).sum(1)[:, None] + 2 * without @ added.T + np.square(added).sum(1)
+        helps = (after < error @ error - 1e-12) & (leaning[leaving, None] != leaning[joining])
+        if not helps.any():
+            return held[:-1]
+        out, into = np.unravel_index(helps.argmax(), helps.shape)
+        held[leaving[out]], held[joining[into]] = False, True
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -104,7 +164,7 @@ def _shuffled_within(stratum: np.ndarray, rng: np.random.Generator) -> np.ndarra
     return np.lexsort((rng.random(len(stratum)), stratum))
 
 
-def _group_numbers(groups: Any, trials: int) -> np.ndarray:
+def _group_numbers(groups: ArrayLike, trials: int) -> np.ndarray:
     array = as_vector(as_array("groups", groups), trials)
     if array.shape != (trials,):
         raise InputError(f"groups must have one value a trial, shape ({trials},), not {array.shape}.")

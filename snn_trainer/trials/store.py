@@ -4,10 +4,14 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    import h5py
+
 
 SPARSE = 0.125  # Spikes per step and channel up to which a list of spikes is the faster form.
 
@@ -98,7 +102,7 @@ class Frames(Packed):
 
     has_frames = True
 
-    def __init__(self, values: Any, lengths: np.ndarray, dtype: DTypeLike) -> None:
+    def __init__(self, values: "np.ndarray | h5py.Dataset", lengths: np.ndarray, dtype: DTypeLike) -> None:
         self.values = values
         self.lengths = lengths
         self.offsets = offsets_of(lengths)
@@ -136,7 +140,7 @@ class Events(Packed):
 
     def __init__(
         self,
-        values: Any,
+        values: "np.ndarray | h5py.Dataset",
         offsets: np.ndarray,
         lengths: np.ndarray,
         channels: int,
@@ -218,7 +222,7 @@ class Gathered(Store):
         return [self._sources[row] for row in rows.tolist()]
 
 
-def offsets_of(sizes: Any) -> np.ndarray:
+def offsets_of(sizes: ArrayLike) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 

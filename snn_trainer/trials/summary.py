@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..masks import flags, labelled_steps, within
 from .core import Trials, contents_of
 
 _SAMPLE = 2000  # Trials whose inputs are read, so that a large file answers at once.
@@ -74,20 +75,31 @@ def _targets(trials: Trials) -> list[tuple[str, str]]:
     rows = []
     inside = np.arange(trials.steps)[:, None] < trials.lengths if trials.per_step or mask is not None else None
     if mask is not None and inside is not None:
-        rows.append(("mask", f"{100 * mask[inside].mean():.1f} % of steps have a label"))
-        inside &= mask
+        weights = mask[inside]
+        text = f"{100 * labelled_steps(mask)[inside].mean():.1f} % of steps have a label"
+        if mask.ndim == 3:
+            text += f"; by output, {100 * flags(weights).mean():.1f} % of entries"
+        if mask.dtype != bool and weights.any():
+            text += f"; weights {_spread(weights[weights > 0], '.3g')}"
+        rows.append(("mask", text))
+        counted = within(flags(mask), inside)
+        inside = labelled_steps(counted)
     if targets is None:
         return [*rows, ("targets", "none")]
     each = "step" if trials.per_step else "trial"
     targets = targets[inside] if trials.per_step else targets
     width = int(np.prod(targets.shape[1:]))
     if targets.dtype.kind == "f" or width > 1 or targets.size == 0:
+        if mask is not None and mask.ndim == 3:
+            targets = targets[counted[inside] if trials.per_step else counted.any(0)]
         finite = targets[np.isfinite(targets)]
         text = f"{width} {'values' if width > 1 else 'value'} a {each}"
         if finite.size:
             text += f", {_spread(finite, '.3g')}"
-        if finite.size < targets.size:
-            text += f"; {targets.size - finite.size:,} not finite"
+        if missing := np.isnan(targets).sum():
+            text += f"; {missing:,} NaN, which are not scored"
+        if infinite := np.isinf(targets).sum():
+            text += f"; {infinite:,} not finite"
         return [*rows, ("targets", text)]
     names = dict(enumerate(trials.classes or ()))
     sizes = dict.fromkeys(names, 0) | dict(

@@ -1,16 +1,18 @@
 """Checking targets, class names and the mask of labelled steps."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..errors import InputError, warn
+from ..errors import InputError
+from ..masks import simplest
 from .checks import BATCH_FIRST_HINT, as_array, as_numbers, as_text, as_vector, is_per_trial_list, refuse_trials
 from .inputs import pad
 
 
 def checked_targets(
-    targets: Any, lengths: np.ndarray, steps: int, *, batch_first: bool, listed: bool
+    targets: ArrayLike, lengths: np.ndarray, steps: int, *, batch_first: bool, listed: bool
 ) -> tuple[np.ndarray, bool]:
     """The targets, time first if they are per step, and whether they are. ``listed`` is true if the inputs were."""
     padded = _padded("targets", targets, lengths, steps) if listed else None
@@ -44,7 +46,9 @@ def checked_targets(
     return array, not per_trial
 
 
-def encoded(targets: np.ndarray, classes: Any, per_step: bool) -> tuple[np.ndarray, tuple[str, ...] | None]:
+def encoded(
+    targets: np.ndarray, classes: Sequence[str] | None, per_step: bool
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """A copy of the targets as int32 or floats, and the names of their classes."""
     names = class_names(classes)
     if targets.dtype == object:
@@ -61,7 +65,7 @@ def encoded(targets: np.ndarray, classes: Any, per_step: bool) -> tuple[np.ndarr
         found, inverse = np.unique(text, return_inverse=True)
         if names is None:
             names = tuple(str(name) for name in found if name)
-            _warn_of_slips(names)
+            _refuse_slips(names)
         codes = np.array([names.index(name) if name in names else -1 for name in found], np.int32)
         codes = codes[inverse].reshape(text.shape)
         _refuse(text, (codes < 0) & labelled, per_step, f"which is not among classes={list(names)}")
@@ -76,19 +80,19 @@ def encoded(targets: np.ndarray, classes: Any, per_step: bool) -> tuple[np.ndarr
     return narrow, names
 
 
-def _warn_of_slips(names: tuple[str, ...]) -> None:
-    """Text stays as it is, but some labels are more likely accidents than classes."""
-    advice = "If that is meant, list the names in classes=."
+def _refuse_slips(names: tuple[str, ...]) -> None:
+    """Some labels are more likely accidents than classes."""
+    advice = "To keep the labels as they are, list them in classes=."
     spellings: dict[str, str] = {}
     for name in names:
         if name in ("nan", "<NA>"):
-            warn(f"The label {name!r} looks like a missing value, and has become a class. {advice}")
+            raise InputError(f"The label {name!r} looks like a missing value: leave its trials out. {advice}")
         first = spellings.setdefault(name.strip().casefold(), name)
         if first != name and len(name.strip()) > 1:
-            warn(f"The labels {first!r} and {name!r} are spelt differently, and have become two classes. {advice}")
+            raise InputError(f"The labels {first!r} and {name!r} would be two classes: spell them alike. {advice}")
 
 
-def class_names(classes: Any) -> tuple[str, ...] | None:
+def class_names(classes: Sequence[str] | None) -> tuple[str, ...] | None:
     if classes is None:
         return None
     array = as_array("classes", classes)
@@ -99,23 +103,38 @@ def class_names(classes: Any) -> tuple[str, ...] | None:
     return names
 
 
-def checked_mask(mask: Any, lengths: np.ndarray, steps: int, *, batch_first: bool, listed: bool) -> np.ndarray:
+def checked_mask(mask: ArrayLike, lengths: np.ndarray, steps: int, *, batch_first: bool, listed: bool) -> np.ndarray:
     padded = _padded("mask", mask, lengths, steps) if listed else None
     array = as_numbers("mask", mask if padded is None else padded)
     trials = len(lengths)
-    if padded is None and batch_first and array.shape == (trials, steps):
-        array = array.T
-    if array.shape != (steps, trials):
+    if padded is None and batch_first and array.shape[:2] == (trials, steps):
+        array = array.swapaxes(0, 1)
+    if array.shape[:2] != (steps, trials) or array.ndim > 3 or array.size == 0:
         hint = " It looks trial first: pass mask.T." if array.shape == (trials, steps) else ""
-        raise InputError(f"mask must be (T, N) = {(steps, trials)}, not {array.shape}.{hint}")
-    bad = (array != 0) & (array != 1)
-    refuse_trials(
-        "mask", bad.any(0), lambda i: f"has {array[:, i][bad[:, i]][0]}", "A mask holds True and False, not weights."
-    )
-    return array.astype(bool, order="C")
+        if array.ndim == 3 and array.shape[:2] == (trials, steps):
+            hint = " It looks trial first: swap its first two axes."
+        raise InputError(f"mask must be (T, N) = {(steps, trials)}, or (T, N, K) by output, not {array.shape}.{hint}")
+    if array.shape[2:] == (1,):
+        array = array[..., 0]
+    if array.dtype != bool:
+        array = array.astype(array.dtype if array.dtype == np.float64 else np.float32, copy=False)
+        bad = ~((array >= 0) & (array <= np.finfo(np.float32).max))
+        refuse_trials(
+            "mask", np.atleast_3d(bad).max((0, 2)), lambda i: f"has {array[:, i][bad[:, i]][0]}",
+            "A mask holds True and False, or finite weights of at least 0.",
+        )  # fmt: skip
+    return np.array(simplest(array), order="C")
 
 
-def _padded(name: str, value: Any, lengths: np.ndarray, steps: int) -> np.ndarray | None:
+def check_mask_width(mask: np.ndarray, targets: np.ndarray, per_step: bool) -> None:
+    width = int(np.prod(targets.shape[1 + per_step :]))
+    if mask.ndim == 3 and mask.shape[2] != width:
+        classes = width == 1 and targets.dtype.kind == "i"
+        cause = "the targets are classes, which all outputs answer together" if classes else f"the targets have {width}"
+        raise InputError(f"mask of shape {mask.shape} is by output, for {mask.shape[2]} outputs, but {cause}.")
+
+
+def _padded(name: str, value: ArrayLike, lengths: np.ndarray, steps: int) -> np.ndarray | None:
     """A list with one value for each step of each trial as (T, N, ...); None for anything else."""
     if not is_per_trial_list(value) or len(value) != len(lengths):
         return None

@@ -15,7 +15,7 @@ class Callback:
         """The state is now the one that training goes on from, a resumed run's included."""
 
     def after_update(self, state: TrainingState) -> None:
-        """An update has been started. The state lags a few behind, until ``state.settle()``."""
+        """An update has been started. The state lags a few behind, until ``state.drain_reports()``."""
 
     def after_epoch(self, state: TrainingState, row: dict[str, Any]) -> None:
         """``row`` holds the epoch's number and its entries in the history."""

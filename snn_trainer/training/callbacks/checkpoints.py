@@ -3,16 +3,16 @@
 import gc
 import io
 import itertools
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 
 from ... import parallel
 from ...errors import InputError, warn
-from ...runs import RunFolder, checkpoint, schema
+from ...runs import RunFolder, checkpoint
 from ...runs.checkpoint import Checkpoint
 from ..config import Saved
 from ..state import TrainingState
@@ -22,24 +22,17 @@ _REFUSAL = b"refused: "
 _figures = itertools.count()  # Drawn by this process.
 
 
+@dataclass
 class Checkpoints(Callback):
-    def __init__(
-        self,
-        run: str | os.PathLike[str],
-        config: dict[str, Any],
-        saved: Saved,
-        placement: parallel.Placement,
-        resume: bool,
-        overwrite: bool,
-        every: int | None,
-    ) -> None:
-        self._folder = RunFolder(run)
-        self._config = config
-        self._saved = saved
-        self._placement = placement
-        self._resume = resume
-        self._replaces = overwrite
-        self._every = every or 1000
+    _folder: RunFolder
+    _config: dict[str, Any]
+    _saved: Saved
+    _placement: parallel.Placement
+    _resume: bool
+    _replaces: bool
+    _every: int
+
+    def __post_init__(self) -> None:
         self._writes = parallel.is_first()
         self._config_on_disk: dict[str, Any] | None = None
         self._best_on_disk: Any = None
@@ -69,14 +62,14 @@ class Checkpoints(Callback):
 
     def after_update(self, state: TrainingState) -> None:
         if state.started % self._every == 0:
-            state.settle()
+            state.drain_reports()
             self._save(state)
 
     def after_epoch(self, state: TrainingState, row: dict[str, Any]) -> None:
         self._save(state)
 
     def end(self, state: TrainingState) -> None:
-        self._save(state)
+        self._save(state, is_last=True)
         folder = self._folder
         if state.signal or state.saved_at != state.place or not state.epochs.rows:
             return
@@ -89,10 +82,10 @@ class Checkpoints(Callback):
             if next(_figures):
                 gc.collect()  # A figure is a cycle of some 5 MB, and a loop of fits would pile them up.
         except (OSError, InputError) as error:
-            warn(f"The checkpoint is saved, but not metrics.json or loss.png: {error}")
+            raise InputError(f"The checkpoint is saved, but not metrics.json or loss.png: {error}") from error
 
-    def _save(self, state: TrainingState) -> None:
-        """Write the checkpoints, then the history. A failure is reported and training goes on."""
+    def _save(self, state: TrainingState, is_last: bool = False) -> None:
+        """Write the checkpoints, then the history. After a failure training goes on, if a later save can make up."""
         folder = self._folder
         if not self._writes or state.place == state.saved_at or not state.updates.rows:
             return
@@ -113,10 +106,13 @@ class Checkpoints(Callback):
             folder.write_history(state.history())
             state.saved_at = state.place
         except OSError as error:
-            warn(
-                f"Could not save to {folder.path} ({error.strerror or error}). Training goes on; a resume would fall "
-                "back on the checkpoint before."
-            )
+            problem = f"Could not save to {folder.path} ({error.strerror or error})."
+            if is_last:
+                raise InputError(
+                    f"{problem} The latest updates are in memory only. Make room, and then resume the run, or call "
+                    "this Trainer's fit again as before, but with 0 epochs, to save them."
+                ) from error
+            warn(f"{problem} Training goes on; a resume would have to repeat all since the checkpoint before.")
 
     def _prepare(self, state: TrainingState) -> Checkpoint | None:
         folder = self._folder
@@ -127,10 +123,11 @@ class Checkpoints(Callback):
             if stored is None and folder.files() != [folder.path / "config.json"]:
                 raise InputError(f"{folder.path} has results but no checkpoint to resume from. Choose another folder.")
             if stored is not None:
-                before = folder.config()
-                schema.check_resumable(before, self._config, folder.path)
-                self._config["notes"] = before["notes"] | self._config["notes"]
+                self._saved.check_resumable(stored, folder, self._config)
+                self._config["notes"] = folder.config()["notes"] | self._config["notes"]
             return stored
+        if state.updates.rows and folder.files() == [folder.path / "config.json"]:
+            return None  # This Trainer's first save has failed.
         stored = folder.latest(repair=True) if state.updates.rows else None
         if stored is None or stored.notes["identity"] != state.identity or stored.notes["updates"] > state.updates.rows:
             raise InputError(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DivergedError, warn
-from ...networks import Driver
+from ...model.driver import Driver
 from ..state import TrainingState
 from ..tally import Tally
 from .base import Callback
@@ -28,9 +28,9 @@ class Health(Callback):
         state.validation = None
 
     def after_update(self, state: TrainingState) -> None:
-        if state.streak >= _GIVE_UP_AFTER:
-            state.settle()
-            if state.streak:
+        if state.consecutive_skips >= _GIVE_UP_AFTER:
+            state.drain_reports()
+            if state.consecutive_skips:
                 raise _diverged(state)
 
     def after_epoch(self, state: TrainingState, row: dict[str, Any]) -> None:
@@ -46,7 +46,7 @@ class Health(Callback):
         updates = state.updates.rows - state.fit_began_at
         if state.signal or not epochs:
             return
-        if state.streak >= updates > 1:
+        if state.consecutive_skips >= updates > 1:
             raise _diverged(state)
         self._review(state, state.last_epoch)
         if epochs >= 3 or state.epochs.rows >= 10 or state.updates.rows >= 100:  # Less is too little to judge by.
@@ -54,9 +54,9 @@ class Health(Callback):
 
     def after_single_update(self, state: TrainingState) -> None:
         """For ``train``, which has no epochs."""
-        if state.streak >= _GIVE_UP_AFTER:
+        if state.consecutive_skips >= _GIVE_UP_AFTER:
             raise _diverged(state)
-        _warn_of_skipped(state, int(state.streak == 1), "in train()")
+        _warn_of_skipped(state, int(state.consecutive_skips == 1), "in train()")
         is_due = state.updates.rows % _SINGLE_UPDATES == 0
         if is_due or (state.updates.rows >= _SINGLE_UPDATES // 10 and not state.diagnosed):
             self._review(state, state.by_hand)
@@ -65,7 +65,7 @@ class Health(Callback):
             state.by_hand = Tally()
 
     def _review(self, state: TrainingState, tally: Tally) -> None:
-        for layer, shares in tally.firing(self._driver.spiking).items():
+        for layer, shares in tally.firing(self._driver.spiking.keys() - self._driver.graded).items():
             share = np.abs(shares).mean()
             if share < _SILENT:
                 hertz = 1000 * share / self._driver.dt
@@ -113,14 +113,14 @@ def _warn_once(state: TrainingState, subject: str, message: str) -> None:
 def _warn_of_skipped(state: TrainingState, count: int, where: str) -> None:
     if count:
         subject = f"{count} updates were" if count > 1 else "An update was"
-        warn(f"{subject} skipped {where}: {state.culprit} was not finite.")
+        warn(f"{subject} skipped {where}: {state.first_nonfinite} was not finite.")
 
 
 def _diverged(state: TrainingState) -> DivergedError:
-    count = state.streak
-    state.streak = 0
+    count = state.consecutive_skips
+    state.consecutive_skips = 0
     return DivergedError(
-        f"{count} updates in a row were not finite, starting with {state.culprit}. They were skipped, so the weights "
-        "are the last finite ones. Try a lower learning rate or clip_norm=1.0, and look for a division by zero or a "
-        "NaN target in the loss."
+        f"{count} updates in a row were not finite, starting with {state.first_nonfinite}. They were skipped, so the "
+        "weights are the last finite ones. Try a lower learning rate or clip_norm=1.0, and look for a division by "
+        "zero or a NaN target in the loss."
     )

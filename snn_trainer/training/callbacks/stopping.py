@@ -9,12 +9,13 @@ import numpy as np
 
 from ...errors import InputError, positive
 from ..state import TrainingState
+from ..weights import Weights
 from .base import Callback
 
 
 @dataclass
 class EarlyStopping(Callback):
-    weights: Callable[[], dict[str, np.ndarray]]
+    weights: Callable[[], Weights]
     monitor: str
     validation: Any  # What tells these validation trials from others; None without any.
     patience: int | None
@@ -30,8 +31,8 @@ class EarlyStopping(Callback):
         state.stopped &= self.resume
         by = json.dumps([self.monitor, self.validation], sort_keys=True)
         if self.validation is not None and state.best_by != by:
-            # A resumed run's validation trials have been compared already, perhaps by fewer fields.
-            state.best_value = state.best_value if self.resume else None  # Scores on other trials cannot be compared.
+            # Scores on other trials cannot be compared. A run is resumed only with its own.
+            state.best_value = state.best_value if self.resume else None
             state.best_by = by
 
     def after_epoch(self, state: TrainingState, row: dict[str, Any]) -> None:
@@ -40,11 +41,15 @@ class EarlyStopping(Callback):
         if self.monitor not in row:
             scores = [name for name in row if name.startswith("val_")]
             raise InputError(f"monitor={self.monitor!r} is none of {scores}.")
+        weights = self.weights()
+        if state.best and weights.is_edited_since(state.best, state.best_shape):
+            state.best_value = None  # That score is another network's.
         value = -row[self.monitor] if self.monitor.endswith(("accuracy", "_r2")) else row[self.monitor]
         if np.isfinite(value) and (state.best_value is None or value <= state.best_value):
             if state.best_value is None or value < state.best_value:
                 state.improved_epoch = row["epoch"]
-            state.best = self.weights()
+            state.best = weights.values()
+            state.best_shape = weights.shape()
             state.best_epoch = row["epoch"]
             state.best_value = value
 

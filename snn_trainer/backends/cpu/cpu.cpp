@@ -1,0 +1,201 @@
+// The entry points of the native CPU back end: two for XLA, and those that cpu.py calls itself.
+// layout.py describes their arguments.
+#include <xla/ffi/api/ffi.h>
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+#include "system.h"
+
+namespace {
+#include "stepper.h"
+
+namespace ffi = xla::ffi;
+using Floats = ffi::Buffer<ffi::F32>;
+using Integers = ffi::Buffer<ffi::S32>;
+using Keys = ffi::Buffer<ffi::U32>;
+using Layout = ffi::Span<const int32_t>;
+
+Matrix rows_in(const Floats& buffer) { return {buffer.typed_data(), buffer.dimensions().back()}; }
+
+float* unless_empty(const Floats& buffer) { return buffer.element_count() ? buffer.typed_data() : nullptr; }
+
+Batch batch_of(const Integers& start, const Keys& keys, const ffi::AnyBuffer& inputs) {
+  Batch batch{*start.typed_data(), int(keys.element_count()), keys.typed_data()};
+  if (inputs.element_type() == ffi::U8) batch.inputs.counts = inputs.typed_data<uint8_t>();
+  else if (inputs.element_type() == ffi::F32) batch.inputs.values = inputs.typed_data<float>();
+  else batch.inputs.spikes = inputs.typed_data<int32_t>();
+  batch.inputs.capacity = inputs.dimensions().back();
+  return batch;
+}
+
+Shares shares_of(const Program& program, const Batch& batch, const Integers& lengths) {
+  std::vector<int> steps(batch.trials);
+  for (int i = 0; i < batch.trials; ++i) steps[i] = std::clamp(lengths.typed_data()[i] - batch.start, 0, program.steps);
+  return Shares(steps, program.threads, program.group, program.tile);
+}
+
+std::vector<Matrix> for_each_share(const Shares& shares, Scratch& scratch, int rows, ptrdiff_t width) {
+  std::vector<Matrix> matrices(shares.pieces.size());
+  for (Matrix& matrix : matrices) matrix = {scratch.take(rows * width), width};
+  return matrices;
+}
+
+void gather(Matrix own, ConstMatrix all, const Group& group) {
+  for (int row = 0; row < group.size; ++row) std::copy_n(all[group.trials[row]], all.stride, own[row]);
+}
+
+void scatter(Matrix all, ConstMatrix own, const Group& group) {
+  for (int row = 0; row < group.size; ++row) std::copy_n(own[row], all.stride, all[group.trials[row]]);
+}
+
+// XLA does not clear the buffers that it hands over.
+void clear_from(int step, int trial, Matrix all, const Program& program, const Batch& batch) {
+  for (ptrdiff_t t = step; t < program.steps; ++t) std::fill_n(all[t * batch.trials + trial], all.stride, 0.f);
+}
+
+// `checkpoints` is (tiles, trials, state without the counts), with no tiles where no backward pass follows.
+void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, ffi::AnyBuffer inputs, Floats parameters,
+                 Floats first_state, ffi::Result<Integers> ticket, ffi::Result<Floats> checkpoints,
+                 ffi::Result<Floats> last_state, ffi::RemainingRets kept) {
+  const Program program(Numbers(layout.begin()), parameters.typed_data());
+  Batch batch = batch_of(start, keys, inputs);
+  for (size_t i = 0; i < kept.size(); ++i) batch.kept.push_back(kept.get<Floats>(i).value()->typed_data());
+  const Shares shares = shares_of(program, batch, lengths);
+  const bool is_for_backward = checkpoints->dimensions()[0] > 0;
+  Tape tape(program.ports + program.wires.size());
+  if (is_for_backward) tape.record(shares);
+
+  Scratch shared;
+  const std::vector<Matrix> states = for_each_share(shares, shared, GROUP, rows_in(first_state).stride);
+  std::vector<Scratch> scratch(shares.workers);
+  WorkQueue queue(shares);
+  in_parallel(shares.workers, [&](int worker) {
+    ForwardTile tile(program, batch, shares.group_size, scratch[worker]);
+    for (WorkQueue::Turn turn; queue.advance(turn);) {
+      const Piece piece = shares.pieces[turn.share][turn.piece];
+      const Group& group = *piece.group;
+      const Matrix state = states[turn.share];
+      if (piece.done == 0) gather(state, rows_in(first_state), group);
+      if (piece.done < group.tiles) {
+        if (is_for_backward) scatter(rows_in(*checkpoints).from(ptrdiff_t(piece.done) * batch.trials), state, group);
+        tile.move_to(group, piece.done);
+        tile.advance(state, tape.at(turn.share, turn.piece));
+      }
+      if (!piece.is_last()) continue;
+      scatter(rows_in(*last_state), state, group);
+      for (const Wire& wire : program.wires)
+        for (int row = 0; wire.kept >= 0 && row < group.size; ++row)
+          clear_from(group.lengths[row], group.trials[row], {batch.kept[wire.kept], wire.width}, program, batch);
+    }
+  });
+  *ticket->typed_data() = tape.put_back();
+}
+
+void add_up(float* total, const std::vector<Matrix>& parts, int workers) {
+  const int adders = workers > 4 ? workers : 1;  // Starting threads costs more than a few short sums.
+  in_parallel(adders, [&](int adder) {
+    const size_t vectors = parts[0].stride / LANES;
+    for (size_t i = vectors * adder / adders; i < vectors * (adder + 1) / adders; ++i) {
+      Real sum{};
+      for (const Matrix& part : parts) sum += load(part.data + i * LANES);
+      store(total + i * LANES, sum);
+    }
+  });
+}
+
+// `d_inputs` is empty where the inputs need no gradient, and so is each of `d_kept` that is zero.
+void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, ffi::AnyBuffer inputs, Floats parameters,
+                  Integers ticket, Floats checkpoints, Floats d_last_state, ffi::RemainingArgs d_kept,
+                  ffi::Result<Floats> d_parameters, ffi::Result<Floats> d_inputs, ffi::Result<Floats> d_first_state) {
+  const Program program(Numbers(layout.begin()), parameters.typed_data());
+  Batch batch = batch_of(start, keys, inputs);
+  for (size_t i = 0; i < d_kept.size(); ++i) batch.kept.push_back(unless_empty(d_kept.get<Floats>(i).value()));
+  batch.d_inputs = unless_empty(*d_inputs);
+  const Shares shares = shares_of(program, batch, lengths);
+  Tape tape(program.ports + program.wires.size());
+  tape.play(*ticket.typed_data());
+
+  Scratch shared;
+  const ptrdiff_t carried = rows_in(checkpoints).stride;
+  const std::vector<Matrix> d_states = for_each_share(shares, shared, GROUP, rows_in(d_last_state).stride);
+  const std::vector<Matrix> gradients = for_each_share(shares, shared, 1, parameters.element_count());
+  program.for_terms([&](Term& term) {
+    if (term.source != Program::INPUT || batch.d_inputs) term.prepare_pull_back(shared);
+  });
+  std::vector<Scratch> scratch(shares.workers);
+  WorkQueue queue(shares);
+  in_parallel(shares.workers, [&](int worker) {
+    BackwardTile tile(program, batch, shares.group_size, scratch[worker]);
+    const Matrix state{scratch[worker].take(GROUP * carried), carried};
+    for (WorkQueue::Turn turn; queue.advance(turn);) {
+      const Piece piece = shares.pieces[turn.share][turn.piece];
+      const Group& group = *piece.group;
+      const Matrix d_state = d_states[turn.share], gradient = gradients[turn.share];
+      if (turn.piece == 0) std::fill_n(gradient.data, gradient.stride, 0.f);
+      if (piece.done == 0) {
+        gather(d_state, rows_in(d_last_state), group);
+        for (int row = 0; row < group.size; ++row) {
+          if (group.lengths[row] < program.steps) std::fill_n(d_state[row], carried, 0.f);  // It has no last state.
+          if (batch.d_inputs) clear_from(0, group.trials[row], rows_in(*d_inputs), program, batch);
+        }
+      }
+      if (const int index = group.tiles - 1 - piece.done; index >= 0) {
+        tile.move_to(group, index);
+        if (!tile.is_idle(d_state)) {
+          gather(state, rows_in(checkpoints).from(ptrdiff_t(index) * batch.trials), group);
+          tile.retreat(state, d_state, gradient.data, tape.at(turn.share, turn.piece - piece.done + index));
+        }
+      }
+      if (piece.is_last()) scatter(rows_in(*d_first_state), d_state, group);
+    }
+  });
+  add_up(d_parameters->typed_data(), gradients, shares.workers);
+}
+
+// An exception, such as a failed allocation, must not pass through XLA.
+template <auto run>
+constexpr auto guarded = [](auto... arguments) {
+  try {
+    run(arguments...);
+    return ffi::Error::Success();
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(error.what());
+  }
+};
+
+auto with_batch() {
+  return ffi::Ffi::Bind().Attr<Layout>("layout").Arg<Integers>().Arg<Integers>().Arg<Keys>().Arg<ffi::AnyBuffer>()
+      .Arg<Floats>();
+}
+
+}  // namespace
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(forward, guarded<run_forward>,
+                              with_batch().Arg<Floats>().Ret<Integers>().Ret<Floats>().Ret<Floats>().RemainingRets());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(backward, guarded<run_backward>,
+                              with_batch().Arg<Integers>().Arg<Floats>().Arg<Floats>().RemainingArgs()
+                                  .Ret<Floats>().Ret<Floats>().Ret<Floats>());
+
+extern "C" void add_kernel(int64_t hash, void (*forward)(const void*), void (*backward)(const void*)) {
+  Kernels::add(hash, {forward, backward});
+}
+
+// Null if there is not enough memory.
+extern "C" void* open_stepper(const int32_t* layout, const float* parameters, int trials, uint32_t* keys, float* state,
+                              int state_size, const float* inputs, float* const* kept) {
+  try {
+    return new Stepper(Numbers(layout), parameters, trials, keys, {state, state_size}, inputs, kept);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+extern "C" void advance_stepper(void* stepper, int time) { static_cast<Stepper*>(stepper)->advance(time); }
+
+extern "C" void close_stepper(void* stepper) { delete static_cast<Stepper*>(stepper); }

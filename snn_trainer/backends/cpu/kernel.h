@@ -1,0 +1,30 @@
+// What the runtime and a block's own library agree on: one step of `rows` trials and `width` neurons.
+#include "matrix.h"
+
+// Rows of ports and outputs, and a trial's several states, lie padded(width) apart. So do constants and biases.
+struct ForwardCall {
+  int width, rows;
+  const float* constants;
+  float* const* ports;
+  ConstMatrix state;
+  Matrix next_state;
+  float* const* outputs;  // Null where they are known already.
+};
+
+struct BackwardCall {
+  int width, rows;
+  const float* constants;
+  float* const* ports;  // Replaced by their gradients.
+  ConstMatrix state;    // Before the step.
+  Matrix d_state;
+  float* const* d_outputs;       // Left as zeros.
+  const float* const* d_counts;  // Each null, or with rows as far apart as d_state's.
+  float* d_biases;
+  float* d_constants;
+  const char* is_trained;  // For each constant.
+};
+
+struct Kernel {
+  void (*forward)(const void* forward_call);
+  void (*backward)(const void* backward_call);
+};

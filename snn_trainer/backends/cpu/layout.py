@@ -1,0 +1,201 @@
+"""A circuit as the CPU's kernels read it: a list of integers, and its arrays packed into two.
+
+Every row is padded to ``padded(width)`` floats.
+
+- The **parameters** are one flat array: for each block its biases, its constants and each term's matrix.
+- The **state** has a row for each trial: each block's states, each delay line from the newest step on, then the counts.
+- program.h reads the **numbers** in the order in which they are written here.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...circuit import terms
+from ...circuit.core import INPUT, Block, Circuit, State
+from ...circuit.plan import Stage, plan, sent_by
+
+_GROUP = 8  # As in matrix.h.
+# All in floats.
+_SMALL_MATRIX = 4_000  # Stays in the nearest cache, whatever else is done between its uses.
+_FRAME = 40_000  # What a group's replay should store for a step, unless the weights are larger.
+_TILE = 250_000  # What it should store for a tile.
+_WORTH_A_THREAD = 300_000  # Of neurons x steps x trials.
+
+
+def kinds(circuit: Circuit) -> tuple[type[terms.Term], ...]:
+    """The kinds of term that this circuit's runtime is built with: ours, so that one serves most, and its own."""
+    ours = (kind for kind in terms.KINDS if kind.__module__.startswith(terms.__name__))
+    return tuple(dict.fromkeys([*ours, *map(type, circuit.terms())]))
+
+
+def padded(width: int) -> int:
+    """An odd number of cache lines, so that a column of a matrix spreads over all of the cache's sets."""
+    return 16 * (-(-width // 16) | 1)
+
+
+def _pad(values: jax.Array) -> jax.Array:
+    width = values.shape[-1]
+    return jnp.pad(values.astype(jnp.float32), [(0, 0)] * (values.ndim - 1) + [(0, padded(width) - width)])
+
+
+def _is_worth_hoisting(term: terms.Term, block: Block) -> bool:
+    """Whether keeping its weights in the cache over a tile saves more than keeping its sums there from step to step."""
+    size = sum(leaf.size for leaf in jax.tree.leaves(term))
+    return size > max(_SMALL_MATRIX, _GROUP * block.width) or term.reach > term.delay
+
+
+def _schedule(circuit: Circuit) -> list[Stage]:
+    """The plan, with stages joined where nothing is gained by keeping them apart: then signals stay in the cache."""
+    stages: list[Stage] = []
+    for stage in plan(circuit):
+        blocks = [circuit.blocks[index] for index in stage]
+        hoisted = {term.source for block in blocks for term in block.terms() if _is_worth_hoisting(term, block)}
+        if stages and hoisted.isdisjoint(sent_by(circuit, stages[-1])):
+            stages[-1] += stage
+        else:
+            stages.append(stage)
+    return stages
+
+
+def _stack(vectors: Sequence[jax.Array | None], width: int) -> jax.Array:
+    rows = [jnp.broadcast_to(0.0 if vector is None else vector, (width,)) for vector in vectors]
+    return jnp.array(rows, jnp.float32).reshape(-1, width)
+
+
+def _matrices(block: Block) -> Iterator[jax.Array]:
+    yield _stack([port.bias for port in block.ports], block.width)
+    yield from (_stack([constant], block.width) for constant in block.constants)  # Each may be trained or not.
+    yield from (matrix for term in block.terms() if (matrix := term.matrix()) is not None)
+
+
+def matrices(circuit: Circuit) -> list[list[jax.Array]]:
+    """For each block, the arrays that go into the parameters."""
+    return [list(_matrices(block)) for block in circuit.blocks]
+
+
+def pack(arrays: Sequence[jax.Array]) -> jax.Array:
+    return jnp.concatenate([_pad(array).ravel() for array in arrays])
+
+
+class Layout:
+    """Where everything lies. It holds none of the circuit's arrays, only their shapes.
+
+    Attributes:
+        kept: the signals that are returned whole.
+        tile: the steps between the states that are saved for the backward pass.
+        carried: the floats of a trial's state, without the counts.
+    """
+
+    def __init__(self, circuit: Circuit, arrays: list[list[jax.Array]], steps: int, trials: int) -> None:
+        self._circuit = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.float32), circuit)
+        self._shapes = [array.shape for own in arrays for array in own]
+        self._first_matrix = [0, *accumulate(map(len, arrays))]
+        self._offsets = [0, *accumulate(rows * padded(width) for rows, width in self._shapes)]
+        self._depths = circuit.depths()
+        self.kinds = kinds(circuit)
+        self.widths = circuit.widths()
+        self.steps = steps
+        self.trials = trials
+        self.kept = list(dict.fromkeys((*circuit.outputs, *circuit.recorded)))
+
+        self._states = [0, *accumulate(len(block.rest) * padded(block.width) for block in circuit.blocks)]
+        end = self._states[-1]
+        self._lines = {}
+        for name, depth in self._depths.items():
+            self._lines[name] = end
+            end += depth * padded(self.widths[name])
+        self.carried = end
+        self._counts = {}
+        for name in circuit.counted:
+            self._counts[name] = end
+            end += padded(self.widths[name])
+        self.state_size = end
+
+        # Trials run side by side to share each fetch of the weights, which is of no use where those are few.
+        row = sum((len(block.rest) + len(block.ports)) * padded(block.width) for block in circuit.blocks) or 1
+        self._group = int(np.clip(max(self._offsets[-1], _FRAME) // row, 1, _GROUP))
+        fitting = int(np.clip(max(self._offsets[-1], _TILE) // (row * self._group), 8, 32))
+        self.tile = max(min(steps, max([fitting, *self._depths.values()])), 1)
+
+    def unpack(self, parameters: jax.Array) -> list[jax.Array]:
+        return [
+            parameters[start : start + rows * padded(width)].reshape(rows, padded(width))[:, :width]
+            for start, (rows, width) in zip(self._offsets, self._shapes, strict=False)
+        ]
+
+    def pack_state(self, state: State) -> jax.Array:
+        parts = [_pad(values) for own in state.blocks for values in own]
+        parts += [_pad(state.lines[name]).swapaxes(0, 1).reshape(self.trials, -1) for name in self._lines]
+        return jnp.concatenate([*parts, jnp.zeros((self.trials, self.state_size - self.carried), jnp.float32)], axis=1)
+
+    def unpack_state(self, packed: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+        """The state, and the counts."""
+
+        def rows(start: int, count: int, width: int) -> jax.Array:
+            part = packed[:, start : start + count * padded(width)]
+            return part.reshape(self.trials, count, padded(width))[..., :width].swapaxes(0, 1)
+
+        blocks = zip(self._circuit.blocks, self._states, strict=False)
+        states = tuple(tuple(rows(start, len(block.rest), block.width)) for block, start in blocks)
+        lines = {name: rows(start, self._depths[name], self.widths[name]) for name, start in self._lines.items()}
+        counts = {name: packed[:, start : start + self.widths[name]] for name, start in self._counts.items()}
+        return State(states, lines), counts
+
+    def numbers(self, kernels: Sequence[int], threads: int, trained: Sequence[bool]) -> np.ndarray:
+        """``kernels`` has each block's hash, and ``trained`` says which of the matrices need a gradient."""
+        circuit = self._circuit
+        work = self.steps * self.trials * sum(block.width for block in circuit.blocks)
+        stages = _schedule(circuit)
+        numbers = [min(threads, 1 + work // _WORTH_A_THREAD), self.steps, self.tile, self._group, len(self.widths)]
+        for name in self.widths:
+            numbers += self._signal(name, stages)
+        numbers.append(len(stages))
+        for stage in stages:
+            numbers.append(len(stage))
+            for index in stage:
+                numbers += divmod(kernels[index], 2**31)
+                numbers += self._block(index, sent_by(circuit, stage), trained)
+        return np.array(numbers, np.int32)
+
+    def _signal(self, name: str, stages: list[Stage]) -> list[int]:
+        blocks = self._circuit.blocks
+        readers = [(stage, t) for stage in stages for i in stage for t in blocks[i].terms() if t.source == name]
+        is_multiplied = any(jax.tree.leaves(term) for _, term in readers)
+        is_local = name != INPUT and all(name in sent_by(self._circuit, stage) for stage, _ in readers)
+        return [
+            self.widths[name],
+            self._depths.get(name, 0),
+            is_multiplied or name in self._counts,
+            is_local,
+            self._lines.get(name, -1),
+            self._counts.get(name, -1),
+            self.kept.index(name) if name in self.kept else -1,
+        ]
+
+    def _block(self, index: int, stepping_together: list[str], trained: Sequence[bool]) -> list[int]:
+        block = self._circuit.blocks[index]
+        signals = list(self.widths)
+        first_output = signals.index(block.outputs[0]) if block.outputs else 0
+        biases = self._first_matrix[index]
+        constants = biases + 1
+        matrix = biases + len(block.constants)
+        numbers = [block.width, len(block.rest), first_output, len(block.outputs), self._states[index]]
+        numbers += [self._offsets[biases], self._offsets[constants], len(block.constants)]
+        numbers += [*trained[constants : matrix + 1], len(block.ports)]
+        for port in block.ports:
+            numbers.append(len(port.terms))
+            for term in port.terms:
+                source = -1 if term.source is None else signals.index(term.source)
+                is_hoisted = term.source not in stepping_together and _is_worth_hoisting(term, block)
+                numbers += [self.kinds.index(type(term)), source, term.delay, is_hoisted]
+                if jax.tree.leaves(term):
+                    matrix += 1
+                    numbers += [trained[matrix], self._offsets[matrix], padded(self._shapes[matrix][1])]
+                else:
+                    numbers += [False, 0, 0]
+                numbers += term.numbers()
+        return numbers

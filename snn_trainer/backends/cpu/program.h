@@ -1,0 +1,122 @@
+// A circuit and its plan, read from the numbers that layout.py wrote.
+#include "kernel.h"
+#include "term.h"
+
+#include "generated.h"  // The header of each kind of term, and ST_TERMS, which lists their classes.
+
+// Blocks' libraries, by the hash of their source. An address in a compiled program would keep XLA from caching it.
+class Kernels {
+  static inline std::mutex guard_;
+  static inline std::map<int64_t, Kernel> all_;
+
+ public:
+  static void add(int64_t hash, Kernel kernel) {
+    std::lock_guard<std::mutex> lock(guard_);
+    all_[hash] = kernel;
+  }
+  static Kernel find(int64_t hash) {
+    std::lock_guard<std::mutex> lock(guard_);
+    if (!all_.count(hash)) throw std::runtime_error("A block's kernel has not been loaded in this process.");
+    return all_[hash];
+  }
+};
+
+template <class... Kinds>
+std::unique_ptr<Term> make_term(int kind, const Connection& connection, Numbers& numbers) {
+  std::unique_ptr<Term> term;
+  ((kind-- == 0 ? void(term = std::make_unique<Kinds>(connection, numbers)) : void()), ...);
+  return term;
+}
+
+struct Wire {
+  int width, depth;
+  bool is_listed;  // Whether a product reads it, so that its events are worth finding.
+  bool is_local;   // Whether all its readers step together with its sender.
+  int line, count;  // Offsets into a trial's state, or -1.
+  int kept;         // Which of the (steps, trials, width) results it is, or -1.
+};
+
+struct Port {
+  int index;  // Among all of the program's.
+  bool is_hoisted = false;
+  std::vector<std::unique_ptr<Term>> terms;
+};
+
+struct Block {
+  int index, width, states, first_output, outputs;
+  Kernel kernel;
+  int state;                    // An offset into a trial's state.
+  ptrdiff_t biases, constants;  // Offsets into the parameters.
+  std::vector<char> is_trained;  // For each constant.
+  std::vector<Port> ports;
+};
+
+using Stage = std::vector<Block>;
+
+struct Program {
+  static constexpr int INPUT = 0;
+  int threads, steps, tile, group;
+  int blocks = 0, ports = 0;
+  size_t scratch_size = 0;
+  const float* parameters;
+  std::vector<Wire> wires;
+  std::vector<Stage> stages;
+
+  Program(Numbers numbers, const float* parameters)
+      : threads(numbers.next()), steps(numbers.next()), tile(numbers.next()), group(numbers.next()),
+        parameters(parameters), wires(numbers.next()) {
+    for (Wire& wire : wires)
+      wire = {numbers.next(), numbers.next(), bool(numbers.next()), bool(numbers.next()),
+              numbers.next(), numbers.next(), numbers.next()};
+    stages.resize(numbers.next());
+    for (Stage& stage : stages) {
+      stage.resize(numbers.next());
+      for (Block& block : stage) read_block(block, numbers);
+    }
+  }
+
+  template <class Body>
+  void for_terms(Body body) const {
+    for (const Stage& stage : stages)
+      for (const Block& block : stage)
+        for (const Port& port : block.ports)
+          for (const auto& term : port.terms) body(*term);
+  }
+
+ private:
+  void read_block(Block& block, Numbers& numbers) {
+    block.index = blocks++;
+    const int64_t high = numbers.next();
+    block.kernel = Kernels::find(high << 31 | numbers.next());
+    for (int* field : {&block.width, &block.states, &block.first_output, &block.outputs, &block.state})
+      *field = numbers.next();
+    block.biases = numbers.next();
+    block.constants = numbers.next();
+    block.is_trained.resize(numbers.next());
+    for (char& is_trained : block.is_trained) is_trained = numbers.next();
+    block.ports.resize(numbers.next());
+    for (Port& port : block.ports) {
+      port.index = ports++;
+      port.terms.resize(numbers.next());
+      for (auto& term : port.terms) {
+        term = read_term(block.width, numbers);
+        port.is_hoisted |= term->is_hoisted;
+        scratch_size = std::max(scratch_size, term->scratch_size(tile * group));
+      }
+    }
+  }
+
+  std::unique_ptr<Term> read_term(int width, Numbers& numbers) const {
+    const int kind = numbers.next();
+    Connection connection;
+    connection.source = numbers.next();
+    connection.delay = numbers.next();
+    connection.source_width = connection.source < 0 ? 0 : wires[connection.source].width;
+    connection.width = width;
+    connection.is_hoisted = numbers.next();
+    connection.is_trained = numbers.next();
+    connection.offset = numbers.next();
+    connection.weights = {parameters + connection.offset, numbers.next()};
+    return make_term<ST_TERMS>(kind, connection, numbers);
+  }
+};

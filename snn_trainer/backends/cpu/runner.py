@@ -1,0 +1,217 @@
+"""The native CPU back end: a whole circuit in one call forward, and one backward.
+
+The runtime, cpu.cpp, is compiled once and serves every circuit. Each block's function is a small library.
+"""
+
+import ctypes
+import hashlib
+import os
+import weakref
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+
+from ...batch import Inputs, SpikeList
+from ...circuit.core import Circuit, Span, State, Trace
+from ...circuit.terms import Term
+from ...errors import whole_number
+from .. import build
+from ..codegen import block_source, headers
+from . import layout
+from .layout import Layout
+
+_loaded: set[tuple[Hashable, str]] = set()  # Each runtime's kinds of term, and the source of a block that it knows.
+
+
+def threads() -> int:
+    """The cores that this process may use, unless SNN_TRAINER_THREADS says otherwise."""
+    if given := os.environ.get("SNN_TRAINER_THREADS"):
+        return whole_number("SNN_TRAINER_THREADS", int(given) if given.isdigit() else given)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def runtime_source(kinds: Sequence[type[Term]]) -> str:
+    listed = f"#define ST_TERMS {', '.join(kind.__name__ for kind in kinds)}\n"
+    return build.expand("cpu/cpu.cpp", "".join(headers(kinds)) + listed)
+
+
+@cache
+def _runtime(kinds: Sequence[type[Term]]) -> tuple[ctypes.CDLL, str]:
+    """The library, and the name that prefixes its FFI targets."""
+    source = runtime_source(kinds)
+    library = build.cpu_library(source)
+    name = f"snn_trainer_{_hash(f'{source}{build.compiler_flags()}'):x}"
+    for entry in ("forward", "backward"):
+        jax.ffi.register_ffi_target(f"{name}.{entry}", jax.ffi.pycapsule(getattr(library, entry)), platform="cpu")
+    return library, name
+
+
+def _hash(source: str) -> int:
+    return int.from_bytes(hashlib.sha256(source.encode()).digest()[:7])
+
+
+def load(circuit: Circuit) -> list[int]:
+    """Compile, or find in the cache, each block's kernel, and return their hashes. Sizes are run-time arguments."""
+    sources = [block_source(block) for block in circuit.blocks]
+    kinds = layout.kinds(circuit)
+    if missing := sorted({source for source in sources if (kinds, source) not in _loaded}):
+        with ThreadPoolExecutor(threads()) as pool:
+            runtime = pool.submit(_runtime, kinds)
+            libraries = pool.map(build.cpu_library, [build.expand("cpu/block.cpp", source) for source in missing])
+            for source, library in zip(missing, libraries, strict=True):
+                runtime.result()[0].add_kernel(ctypes.c_int64(_hash(source)), library.forward, library.backward)
+                _loaded.add((kinds, source))
+    return [_hash(source) for source in sources]
+
+
+def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
+    if isinstance(inputs, SpikeList):
+        inputs = jnp.asarray(inputs.positions, jnp.int32)
+    elif inputs.dtype != jnp.uint8:
+        inputs = jnp.asarray(inputs, jnp.float32)
+    matrices = layout.matrices(circuit)
+    places = Layout(circuit, matrices, span.steps, len(span.lengths))
+    last_state, *kept = _fused(
+        _Call(places, load(circuit), threads()),
+        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), span.keys),
+        inputs,
+        [jnp.asarray(matrix, jnp.float32) for own in matrices for matrix in own],
+        places.pack_state(state),
+    )
+    state, counts = places.unpack_state(last_state)
+    return Trace.of(circuit, dict(zip(places.kept, kept, strict=True)), counts, state)
+
+
+_packed = jax.jit(layout.pack)
+
+
+class Stepper:
+    """Advances ``trials`` by one step a call, without JAX."""
+
+    def __init__(self, circuit: Circuit, trials: int) -> None:
+        matrices = layout.matrices(circuit)
+        flat = [matrix for own in matrices for matrix in own]
+        places = Layout(circuit, matrices, 1, trials)
+        numbers = places.numbers(load(circuit), 1, [False] * len(flat))
+        # The kernels hold on to these arrays.
+        self._parameters = np.array(_packed(flat))
+        self._state = np.zeros((trials, places.state_size), np.float32)
+        self._keys = np.zeros(trials, np.uint32)
+        self._inputs = np.empty((trials, circuit.channels), np.float32)
+        self._kept = {name: np.empty((trials, places.widths[name]), np.float32) for name in places.kept}
+        self._outputs = [self._kept[name] for name in circuit.outputs]
+
+        library, _ = _runtime(places.kinds)
+        library.open_stepper.restype = ctypes.c_void_p
+        kept = np.array([array.ctypes.data for array in self._kept.values()], np.uintp)
+        address = library.open_stepper(
+            numbers.ctypes,
+            self._parameters.ctypes,
+            trials,
+            self._keys.ctypes,
+            self._state.ctypes,
+            places.state_size,
+            self._inputs.ctypes,
+            kept.ctypes,
+        )
+        if not address:
+            raise MemoryError(f"There is no room to stream {trials} trials.")
+        self._advance = partial(library.advance_stepper, ctypes.c_void_p(address))
+        weakref.finalize(self, library.close_stepper, ctypes.c_void_p(address))
+        self._pack_state = jax.jit(places.pack_state)
+        self._unpack_state = places.unpack_state
+
+    def load(self, circuit: Circuit) -> None:
+        """Take the weights of a circuit of the same structure."""
+        self._parameters[:] = _packed([matrix for own in layout.matrices(circuit) for matrix in own])
+
+    def begin(self, state: State, keys: np.ndarray) -> None:
+        self.state = state
+        self.time = 0
+        self._keys[:] = keys
+
+    @property
+    def state(self) -> State:
+        return self._unpack_state(self._state)[0]  # type: ignore[arg-type]
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state[:] = self._pack_state(state)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        self._inputs[:] = x
+        self._advance(self.time)
+        self.time += 1
+        return np.concatenate(self._outputs, axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    places: Layout
+    kernels: list[int]
+    threads: int
+
+    def kernel(self, name: str, results: Sequence[Any], trained: Sequence[bool], *arrays: jax.Array) -> Any:
+        call = jax.ffi.ffi_call(f"{_runtime(self.places.kinds)[1]}.{name}", results, vmap_method="sequential")
+        return call(*arrays, layout=self.places.numbers(self.kernels, self.threads, trained))
+
+    def forward(self, arguments: tuple, matrices: int, state: jax.Array, tiles: int) -> Sequence[jax.Array]:
+        """The tape's ticket, the checkpoints, the last state, and each signal that is kept."""
+        places = self.places
+        results = [
+            jax.ShapeDtypeStruct((), jnp.int32),
+            _floats(tiles, places.trials, places.carried),
+            _floats(*state.shape),
+            *(_floats(places.steps, places.trials, places.widths[name]) for name in places.kept),
+        ]
+        return self.kernel("forward", results, [False] * matrices, *arguments, state)
+
+
+def _floats(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _fused(call: _Call, span: tuple, inputs: jax.Array, matrices: list[jax.Array], state: jax.Array) -> tuple:
+    return tuple(call.forward((*span, inputs, layout.pack(matrices)), len(matrices), state, tiles=0)[2:])
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Wanted:
+    """Which gradients are needed. That must stay known while tracing, so it travels as structure."""
+
+    inputs: bool
+    matrices: tuple[bool, ...]
+
+
+def _fused_forward(call: _Call, *primals: Any) -> tuple[tuple, tuple]:
+    span, inputs, matrices, state = custom_vjp_primal_tree_values(primals)
+    wanted = _Wanted(primals[1].perturbed, tuple(matrix.perturbed for matrix in primals[2]))
+    arguments = (*span, inputs, layout.pack(matrices))
+    tiles = -(-call.places.steps // call.places.tile)
+    ticket, checkpoints, *results = call.forward(arguments, len(matrices), state, tiles)
+    return tuple(results), (wanted, arguments, ticket, checkpoints)
+
+
+def _fused_backward(call: _Call, saved: tuple, cotangents: tuple) -> tuple:
+    wanted, arguments, ticket, checkpoints = saved
+    *_, inputs, parameters = arguments
+    d_state, *d_kept = cotangents
+    d_state = jnp.zeros(d_state.shape, jnp.float32) if isinstance(d_state, SymbolicZero) else d_state
+    d_kept = [jnp.zeros(0, jnp.float32) if isinstance(d, SymbolicZero) else d for d in d_kept]
+    results = [_floats(*parameters.shape), _floats(*inputs.shape) if wanted.inputs else _floats(0), d_state]
+    d_parameters, d_inputs, d_state = call.kernel(
+        "backward", results, wanted.matrices, *arguments, ticket, checkpoints, d_state, *d_kept
+    )
+    return None, d_inputs if wanted.inputs else None, call.places.unpack(d_parameters), d_state
+
+
+_fused.defvjp(_fused_forward, _fused_backward, symbolic_zeros=True)

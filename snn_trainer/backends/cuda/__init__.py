@@ -1,0 +1,1 @@
+"""The native GPU back end."""

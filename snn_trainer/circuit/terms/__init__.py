@@ -1,0 +1,9 @@
+"""What can be added into a block's port: a linear map of a signal, a random draw, or the time."""
+
+from .base import KINDS, Past, Term, static
+from .convolution import Convolution
+from .dense import Dense
+from .route import Filter, Route
+from .sourceless import Clock, Normal, Uniform
+
+__all__ = ["KINDS", "Clock", "Convolution", "Dense", "Filter", "Normal", "Past", "Route", "Term", "Uniform", "static"]

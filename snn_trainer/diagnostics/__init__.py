@@ -1,1 +1,0 @@
-"""Another path to names of ``snn_trainer.training``."""

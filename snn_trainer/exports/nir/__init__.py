@@ -1,0 +1,1 @@
+"""Exchanging networks with other simulators through the Neuromorphic Intermediate Representation."""

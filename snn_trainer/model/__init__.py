@@ -1,0 +1,1 @@
+"""One way to drive any network: the two drivers, and calibration, lesions and constraints for both."""

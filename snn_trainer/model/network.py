@@ -1,0 +1,130 @@
+"""The driver of a Network or a Stack, which runs the Circuit that the network makes of itself."""
+
+import math
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import brainpy.math as bm
+import jax
+
+from .. import fingerprints
+from ..backends import eprop
+from ..backends.select import Backend, select
+from ..backends.simulate import simulate
+from ..backends.stream import Streamed
+from ..batch import Batch, Inputs
+from ..circuit.core import Circuit, Span, Trace
+from ..errors import InputError
+from ..networks import Network, paths
+from ..networks.blocks import is_built_in
+from ..networks.mode import Mode, owner
+from ..networks.part import is_ours
+from . import identity
+from .calibration import Feeds
+from .driver import Driver, Meter
+from .interventions import intervened
+
+
+class NetworkDriver(Driver):
+    """Runs a Network in which no subclass has rewritten a step.
+
+    >>> import snn_trainer as st
+    >>> NetworkDriver(st.Stack(st.Spiking(3, 4, st.LIF())), substeps=1).ranges()
+    {'layers.0.parameters.tau': (5.0, 25.0)}
+    """
+
+    net: Network
+
+    def __init__(self, net: Network, substeps: int) -> None:
+        super().__init__(net, substeps)
+        self.nodes = {path: part for path, part in paths.parts(net).items() if isinstance(part, bm.BrainPyObject)}
+        self.populations = net.populations
+        self.spiking = net.graph.spiking
+        self.voltages = {name: f"{name}.{population.voltage_name}" for name, population in self.spiking.items()}
+        self._places = {
+            f"{name}.{state}": (name, place)
+            for name, population in net.populations.items()
+            for place, state in enumerate(population.cell.state)
+        }
+        self.transient = []
+        self.width = net.graph.output_width()
+        self._counts: tuple[Any, Any] = None, None  # What was compiled for calibration, after its fingerprint.
+
+    @property
+    def requested(self) -> str:  # type: ignore[override]
+        return self.net.requested_backend
+
+    @requested.setter
+    def requested(self, backend: str) -> None:
+        self.net.backend = backend
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Populations, and also projections, as "source->target", whose neurons are the source's."""
+        graph = self.net.graph
+        sizes = {name: population.size for name, population in graph.populations.items()}
+        return sizes | {edge.name: math.prod(edge.projection.source_shape) for edge in graph.edges}
+
+    @property
+    def states(self) -> dict[str, int]:
+        return {path: self.populations[name].size for path, (name, _) in self._places.items()}
+
+    def circuit(self, mode: Mode) -> Circuit:
+        if self.net.is_rewritten:
+            raise InputError("The network was given a hook of BrainPy's after this Trainer was made. Make a new one.")
+        return intervened(self.net.graph.circuit(mode), mode.interventions, self._places)
+
+    def _streamed(self, mode: Mode, known: dict) -> Callable[[tuple[int, ...]], Streamed]:
+        circuit = self.circuit(mode)
+        structure = self.requested, jax.tree.structure(circuit)
+        if structure not in known:
+            known[structure] = select(self.requested, circuit).name
+        blocks = {owner(block.outputs[0]): i for i, block in enumerate(circuit.blocks) if block.rest}
+        places = {path: (blocks[name], place) for path, (name, place) in self._places.items()}
+        return lambda _: Streamed.of(known[structure], circuit, places)
+
+    def fingerprint(self) -> Any:
+        return [part.revision() for part in (self.net, *self.net.graph.parts())]
+
+    def rehearse(self) -> Hashable:
+        graph = self.net.graph
+        if all(is_ours(type(part)) for part in graph.parts()) and all(
+            is_built_in(x.cell) for x in graph.populations.values()
+        ):
+            return None
+        circuit = partial(graph.circuit, Mode(training=True))
+        return jax.tree.structure(jax.eval_shape(circuit)), fingerprints.of_trace(circuit)
+
+    def check_rule(self, mode: Mode) -> None:
+        if mode.rule == "eprop":
+            if mode.chunking.remat or mode.chunking.truncate:
+                raise InputError(
+                    'remat and truncate shorten a backward pass, and rule="eprop" makes none. Leave them out.'
+                )
+            eprop.check(jax.eval_shape(lambda: self.circuit(mode)))
+
+    def _step_checksum(self, mode: Mode) -> str | None:
+        own = [population for population in self.net.populations.values() if not is_built_in(population.cell)]
+        if not own:
+            return None
+        return identity.checksum([fingerprints.of_trace(population.try_step)[0] for population in own])
+
+    def _network_dt(self) -> float:
+        return self.net.dt
+
+    def _backend(self) -> tuple[str, float]:
+        backend = self.net.selected_backend()
+        return backend.name, backend.max_events_per_step
+
+    def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace:
+        self.net.check_inputs((*inputs.shape[:2], inputs.shape[2] - mode.gates))
+        circuit = self.circuit(mode)
+        backend = Backend("loop", eprop.run) if mode.rule == "eprop" else select(self.requested, circuit)
+        return simulate(backend, circuit, inputs, span, chunking=mode.chunking, mesh=mode.mesh)
+
+    def _metered(self, batch: Batch) -> tuple[Feeds, Meter]:
+        fingerprint = self.fingerprint(), self.rehearse()
+        if self._counts[0] != fingerprint:
+            self._counts = fingerprint, bm.jit(lambda batch: self.run(batch, Mode()).counts)
+        return {}, partial(self._counts[1], batch)

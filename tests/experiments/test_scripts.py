@@ -1,0 +1,136 @@
+"""The experiment scripts, run for an epoch on small data."""
+
+import json
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import savemat, wavfile
+
+import snn_trainer as st
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "experiments")
+    return import_module
+
+
+@pytest.fixture
+def run(script, monkeypatch, tmp_path):
+    def metrics_of(name, *flags):
+        file = Path(script(name).__file__)
+        monkeypatch.setattr(sys, "argv", [file.name, "--out", str(tmp_path / "run"), "--epochs", "1", *map(str, flags)])
+        exec(compile(file.read_text(), file, "exec"), {"__name__": "__main__"})
+        assert (tmp_path / "run" / "loss.png").exists()
+        return json.loads((tmp_path / "run" / "metrics.json").read_text())
+
+    return metrics_of
+
+
+def tone(file, hz, *, samples=800, rate=8000, volume=8000):
+    wavfile.write(file, rate, (volume * np.sin(2 * np.pi * hz * np.arange(samples) / rate)).astype(np.int16))
+    return file
+
+
+def test_a_tone_lands_in_its_mel_band_at_any_volume_and_sampling_rate(script, tmp_path):
+    mel = lambda hz: 2595 * np.log10(1 + hz / 700)  # noqa: E731
+    band = round((mel(1000) - mel(20)) / (mel(4000) - mel(20)) * 41) - 1
+    for rate, volume in [(8000, 8000), (8000, 200), (16000, 8000)]:
+        frames = script("fsdd").log_mel(tone(tmp_path / "a.wav", 1000, samples=rate // 10, rate=rate, volume=volume))
+        assert frames.shape == (11, 40)
+        assert frames[5].argmax() == band
+        assert frames[5, band] == pytest.approx(0, abs=0.05)
+    assert np.isfinite(script("fsdd").log_mel(tone(tmp_path / "a.wav", 1000, samples=5, volume=0))).all()
+
+
+def test_fsdd(script, run, tmp_path):
+    for digit in range(3):
+        for take in (0, 5, 9, 10, 30, 49):
+            tone(tmp_path / f"{digit}_ann_{take}.wav", 400 * (digit + 1), samples=400 + 10 * take)
+    assert list(map(len, script("fsdd").Recordings(tmp_path).split())) == [9, 6, 3]
+    assert run("fsdd", "--data", tmp_path, "--epochs", 40)["test_accuracy"] == 1
+
+
+def test_a_new_speaker_takes_no_part_in_training_or_its_scaling(script, tmp_path):
+    for speaker, samples in (("ann", 400), ("bob", 800)):
+        for take in (0, 5, 10):
+            tone(tmp_path / f"1_{speaker}_{take}.wav", samples + 30 * take, samples=samples)
+    training, validation, test = script("fsdd").Recordings(tmp_path).split(new_speaker="bob")
+    assert [part.lengths.tolist() for part in (training, validation, test)] == [[6, 6], [6], [11, 11, 11]]
+    np.testing.assert_allclose(np.asarray(training.inputs)[:6].mean((0, 1)), 0, atol=1e-4)
+
+
+def test_the_gru_has_as_many_parameters_as_the_spiking_network(script):
+    gru, adlif = (script("common").parameters(script("fsdd").NETWORKS[name](0)) for name in ("gru", "adlif"))
+    assert gru == pytest.approx(adlif, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["fsdd", "ecg", "yinyang", "lick"])
+def test_an_empty_data_folder_gives_one_message(run, name, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(name, "--data", tmp_path)
+    assert str(tmp_path) in capsys.readouterr().err
+
+
+def test_ecg_counts_unlabelled_steps_as_class_0_in_one_score_only(run, tmp_path):
+    spikes = np.random.default_rng(0).integers(2, size=(20, 41, 4))
+    spikes[:, -1] = -1
+    one_hot = np.zeros((20, 41, 6), np.uint8)
+    one_hot[:, 10:, 4] = 1
+    for part in ("train", "test"):
+        savemat(tmp_path / f"QTDB_{part}.mat", {"x": spikes, "y": one_hot})
+    metrics = run("ecg", "--data", tmp_path, "--neurons", 36, "--epochs", 12)
+    assert metrics["parameters"] == 4 * 36 + 3 * 36**2 + 2 * 6 * 36 + 36 * 6 + 2 * 6
+    assert (
+        0.75 * metrics["test_labelled_accuracy"] - 1e-6 <= metrics["test_accuracy"] < metrics["test_labelled_accuracy"]
+    )
+
+
+def test_yinyang(run, tmp_path):
+    points = np.array([[0.1, 0.1], [0.5, 0.9], [0.9, 0.1]])[np.arange(30) % 3]
+    for part in ("train", "validation", "test"):
+        np.save(tmp_path / f"{part}_samples.npy", np.c_[points, 1 - points])
+        np.save(tmp_path / f"{part}_labels.npy", np.arange(30) % 3)
+    assert run("yinyang", "--data", tmp_path, "--epochs", 30)["test_accuracy"] == 1
+
+
+def test_evidence(script, run, monkeypatch):
+    task = st.tasks.evidence_accumulation
+    monkeypatch.setattr(st.tasks, "evidence_accumulation", lambda n, **options: task(n // 32, cues=1, **options))
+    metrics = run("evidence")
+    assert metrics["dale_violations"] == 0
+    assert 0 < metrics["mean_rate_hz"] < 100
+    free = st.Spiking(40, 100, recurrent=True, recurrent_weights=np.ones((100, 100)))
+    assert script("evidence").dale_violations(free, st.Readout(100, 2, weights=-np.ones((100, 2)))) == 20 * 100 + 80 * 2
+
+
+def test_multitask_silences_clusters_only_where_there_is_a_delay(run, monkeypatch, tmp_path):
+    tasks = st.tasks.from_neurogym
+    monkeypatch.setattr(st.tasks, "from_neurogym", lambda names, n, **options: tasks(names, min(n, 120), **options))
+    metrics = run("multitask")
+    assert metrics["worst_lesion_accuracy_go"] == metrics["test_accuracy_go"]
+    assert metrics["clusters"] > 1 and (tmp_path / "run" / "lesions.png").exists()
+
+
+def test_lick(script, real_data, monkeypatch, tmp_path):
+    lick, trainers = script("lick"), []
+    train = lick.train
+
+    def train_once(trials, run, args):  # Four more folds would only compile the same network again.
+        if trainers:
+            run.symlink_to(run.with_name("fold-0"))
+        else:
+            trainers.append(train(trials, run, args))
+        return trainers[0]
+
+    monkeypatch.setattr(lick, "train", train_once)
+    flags = script("common").flags("lick", None, epochs=1, data="NWB files")
+    args = flags.parse_args(["--data", str(real_data / "alm"), "--out", str(tmp_path)])
+    args.session = "sub-anm369962_ses-20170309.nwb"
+    metrics = lick.main(args)
+    assert metrics["trials"] == 190
+    assert metrics["linear_accuracy"] > 0.8
+    assert len(metrics["accuracy_over_time"]) == len(metrics["time_since_cue_ms"])
