@@ -16,6 +16,7 @@ from .cells import CobaLIF as CobaLIF
 from .cells import CubaLIF as CubaLIF
 from .cells import Leaky as Leaky
 from .cells import Parameter as Parameter
+from .cells import Poisson as Poisson
 from .cells import Rate as Rate
 from .cells import TsodyksLIF as TsodyksLIF
 from .cells import TwoCompartmentLIF as TwoCompartmentLIF
@@ -26,9 +27,13 @@ from .errors import TrainingWarning as TrainingWarning
 from .exports.cpp import to_cpp as to_cpp
 from .exports.nir.exporting import to_nir as to_nir
 from .exports.nir.importing import from_nir as from_nir
+from .model.perturbing import Lesion as Lesion
+from .model.perturbing import Stimulus as Stimulus
+from .model.simulating import simulate as simulate
 from .networks import Conv as Conv
 from .networks import Dropout as Dropout
 from .networks import Network as Network
+from .networks import PoissonDrive as PoissonDrive
 from .networks import Population as Population
 from .networks import Projection as Projection
 from .networks import Readout as Readout
@@ -39,6 +44,7 @@ from .recording import Recording as Recording
 from .runs import History as History
 from .runs import TensorBoard as TensorBoard
 from .runs import load_network as load_network
+from .simulation import Simulation as Simulation
 from .study import crossvalidate as crossvalidate
 from .training import Classifier as Classifier
 from .training import Regressor as Regressor

@@ -120,6 +120,8 @@ class _Writer:
     def _operation(self, equation: JaxprEqn, inputs: list[str]) -> str:
         name = equation.primitive.name
         expression = _spell(equation, inputs)
+        if name == "stop_gradient":
+            return expression
         if name in ("add", "add_any", "sub"):
             expression = self._fused(inputs[0], "-" if name == "sub" else "", inputs[1]) or expression
         result = self.define("Mask" if _is_bool(equation.outvars[0]) else "Real", expression)
@@ -132,6 +134,8 @@ class _Writer:
 
         A compiler would choose by how often the product is used, and so round the forward pass and its replay apart.
         """
+        if first == second:  # As in x - stop_gradient(x), which must be exactly zero.
+            return None
         if second in self._factors:
             return "multiply_add({}{}, {}, {})".format(sign, *self._factors[second], first)
         if first in self._factors:

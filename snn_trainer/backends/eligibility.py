@@ -10,6 +10,7 @@ Doing that at every step would read and write every trace every time. ``STRIDE``
 neuron by neuron, and applied to the traces at once. The result is the same for any stride.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ import jax.numpy as jnp
 
 from ..circuit.core import Arrays, Block, Circuit, Port, Signals, Span, State, Trace
 from ..circuit.draws import Moment
-from ..circuit.terms import Dense
+from ..circuit.terms import Dense, Sparse
 from . import loop
 
 STRIDE = 32
@@ -30,7 +31,7 @@ class PerParameter(NamedTuple):
 
     constants: Arrays
     biases: Arrays  # One a port.
-    weights: tuple[dict[int, jax.Array], ...]  # For each port, by the place of each Dense term.
+    weights: tuple[dict[int, jax.Array], ...]  # For each port, by the place of each term with weights.
 
 
 class Met(NamedTuple):
@@ -138,21 +139,29 @@ def _advance(block: Block, seen: Met, traces: PerParameter, learning: Signals) -
     loss, *states = jnp.eye(1 + len(seen.states), dtype=like.dtype)[..., None, None]
     d_last = tuple(row * jnp.ones_like(like) for row in states)
     d_constants, d_first, d_ports = jax.vmap(pull_back)((d_last, tuple(loss[:, None] * slope for slope in slopes)))
-    weights = tuple(
-        {place: jnp.einsum("tbi,rtbj->rbij", x, d_port, precision="highest") for place, x in presynaptic.items()}
-        for presynaptic, d_port in zip(seen.presynaptic, d_ports, strict=True)
-    )
 
-    def with_the_past(recent: jax.Array, trace: jax.Array) -> jax.Array:
+    def with_the_past(recent: jax.Array, trace: jax.Array, spread: Callable = lambda factor: factor) -> jax.Array:
         for factor, earlier in zip(d_first, trace, strict=True):
-            recent += (factor[:, :, None] if recent.ndim == 4 else factor) * earlier
+            recent += spread(factor) * earlier
         return recent
 
-    return jax.tree.map(with_the_past, PerParameter(d_constants, tuple(d.sum(1) for d in d_ports), weights), traces)
+    def of_weights(term: Dense | Sparse, x: jax.Array, d_port: jax.Array, trace: jax.Array) -> jax.Array:
+        if isinstance(term, Dense):
+            recent = jnp.einsum("tbi,rtbj->rbij", x, d_port, precision="highest")
+            return with_the_past(recent, trace, lambda factor: factor[:, :, None])
+        recent = (x[..., term.senders] * d_port[..., term.receivers]).sum(1)
+        return with_the_past(recent, trace, lambda factor: factor[..., term.receivers])
+
+    weights = tuple(
+        {place: of_weights(term, presynaptic[place], d_port, own[place]) for place, term in _synapses(port).items()}
+        for port, presynaptic, d_port, own in zip(block.ports, seen.presynaptic, d_ports, traces.weights, strict=True)
+    )
+    biases = tuple(d_port.sum(1) for d_port in d_ports)
+    return PerParameter(*jax.tree.map(with_the_past, (d_constants, biases), traces[:2]), weights)
 
 
-def _synapses(port: Port) -> dict[int, Dense]:
-    return {place: term for place, term in enumerate(port.terms) if isinstance(term, Dense)}
+def _synapses(port: Port) -> dict[int, Dense | Sparse]:
+    return {place: term for place, term in enumerate(port.terms) if isinstance(term, Dense | Sparse)}
 
 
 def _zeros(circuit: Circuit, span: Span) -> Signals:
@@ -176,7 +185,7 @@ def _as_block(block: Block, gradient: PerParameter) -> Block:
     """The gradient in the shape of the block, as JAX wants it."""
     ports = []
     for port, bias, weights in zip(block.ports, gradient.biases, gradient.weights, strict=True):
-        dense = {place: replace(term, weights=weights[place]) for place, term in _synapses(port).items()}
-        terms = tuple(dense.get(place, term) for place, term in enumerate(port.terms))
+        unwired = jax.tree.map(lambda _: None, port.terms)
+        terms = tuple(replace(x, weights=weights[i]) if i in weights else x for i, x in enumerate(unwired))
         ports.append(Port(terms, None if port.bias is None else bias))
     return replace(block, ports=tuple(ports), constants=gradient.constants, rest=(None,) * len(block.rest))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ..circuit.core import INPUT, Block, Circuit, Port, Span, State, Trace, pass_on
-from ..circuit.terms import Dense
+from ..circuit.terms import Dense, Sparse
 from ..errors import InputError
 from . import eligibility, staged
 
@@ -51,10 +51,10 @@ def check(circuit: Circuit) -> None:
     """Raise an ``InputError`` that says why, unless e-prop can train this circuit."""
     for block in circuit.blocks:
         for term in block.terms():
-            if (jax.tree.leaves(term) and type(term) is not Dense) or block.stateful():
+            if (jax.tree.leaves(term) and type(term) not in (Dense, Sparse)) or block.stateful():
                 what = f"a {type(term).__name__.lower()}" if term.reach == term.delay else "a delay for each neuron"
                 raise InputError(
-                    f'rule="eprop" keeps a trace for each weight of a dense projection, but {term.source!r} is sent '
+                    f'rule="eprop" keeps a trace for each weight of a matrix, but {term.source!r} is sent '
                     f"through {what}. {_OTHERWISE}"
                 )
     if unheard := _unheard(circuit):

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..circuit import named_state
 from ..circuit.core import Circuit, Program
-from ..circuit.draws import Moment
 from ..circuit.named_state import Names
 from ..errors import InputError, whole_number
 from ..process import prepare_thread
-from .cpu import runner as cpu
 from .simulate import check_length
+from .stepping import stepper
 
 _STEP = "step"
 
@@ -26,6 +25,7 @@ class Streamed(NamedTuple):
 
     Attributes:
         rest: from the trials' keys to the first state, which differs with them only if it ``is_random``.
+        signals: where the program has its own name for one of the network's signals: that, and each neuron's place.
     """
 
     backend: str
@@ -34,6 +34,7 @@ class Streamed(NamedTuple):
     names: Names
     is_random: bool = False
     exact_steps: float = math.inf
+    signals: Mapping[str, tuple[str, np.ndarray]] = MappingProxyType({})
 
     @classmethod
     def of(cls, backend: str, circuit: Circuit, places: Mapping[str, tuple[int, int]]) -> "Streamed":
@@ -84,8 +85,8 @@ class Stream:
             raise InputError(f"This stream runs steps of shape {self._flat}, not {x.shape}. For others, call reset().")
         check_length(self._stepper.time + self._substeps, self._streamed.exact_steps)
         for _ in range(self._substeps):
-            y = self._stepper(x)
-        return y
+            signals = self._stepper.advance(x[None])
+        return np.concatenate([signals[name][0] for name in self._streamed.program.outputs], axis=-1)
 
     def reset(self) -> None:
         """Go back to rest. The next input may hold another number of trials."""
@@ -98,8 +99,7 @@ class Stream:
         if self._shape is None:
             return
         streamed = self._prepare(self._shape)
-        structures: list[Any] = [jax.tree.structure(own.program) for own in (streamed, self._streamed)]
-        if structures[0] == structures[1]:
+        if _outline(streamed.program) == _outline(self._streamed.program):
             self._streamed = streamed
             self._rest = None
             self._stepper.load(streamed.program)
@@ -162,11 +162,14 @@ class Stream:
         self._has_begun = True
 
     def _open(self, streamed: Streamed) -> None:
-        program = streamed.program
-        is_native = streamed.backend == "native" and jax.default_backend() == "cpu" and isinstance(program, Circuit)
-        self._stepper: Any = cpu.Stepper(program, self._flat[0]) if is_native else _JaxStepper(program)  # type: ignore[arg-type]
+        self._stepper = stepper(streamed.backend, streamed.program, self._flat[0])
         self._streamed = streamed
         self._rest = None
+
+
+def _outline(program: Program) -> tuple:
+    leaves, structure = jax.tree.flatten(program)
+    return structure, list(map(np.shape, leaves))
 
 
 class _State(dict):
@@ -188,31 +191,3 @@ class _State(dict):
 
     def __reduce__(self) -> tuple:
         return dict, (dict(self),)
-
-
-class _JaxStepper:
-    """As ``cpu.Stepper``, for any program and device."""
-
-    def __init__(self, program: Program) -> None:
-        structure = jax.tree.structure(program)
-
-        def advance(weights: list, state: object, moment: Moment, x: jax.Array) -> tuple[object, jax.Array]:
-            state, sent = jax.tree.unflatten(structure, weights).step(state, x, moment, jnp.ones(len(x), bool))
-            return state, jnp.concatenate([sent[name] for name in outputs], axis=-1)
-
-        outputs = program.outputs
-        self._advance = jax.jit(advance)
-        self.load(program)
-
-    def load(self, program: Program) -> None:
-        self._weights = jax.tree.leaves(program)
-
-    def begin(self, state: object, keys: np.ndarray) -> None:
-        self.state = state
-        self.time = 0
-        self._keys = keys
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        self.state, y = self._advance(self._weights, self.state, Moment(np.int32(self.time), self._keys), x)  # type: ignore[arg-type]
-        self.time += 1
-        return np.array(y)

@@ -1,6 +1,6 @@
 """Neuron equations, each written once for every back end."""
 
-from .builtin import ALIF, LIF, AdLIF, CobaLIF, CubaLIF, Leaky, Rate, TsodyksLIF, TwoCompartmentLIF
+from .builtin import ALIF, LIF, AdLIF, CobaLIF, CubaLIF, Leaky, Poisson, Rate, TsodyksLIF, TwoCompartmentLIF
 from .protocol import Arrays, Cell, Parameter
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "CubaLIF",
     "Leaky",
     "Parameter",
+    "Poisson",
     "Rate",
     "TsodyksLIF",
     "TwoCompartmentLIF",

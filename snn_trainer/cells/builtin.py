@@ -356,6 +356,40 @@ class Leaky(Cell):
         return {"v": v}, v
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Poisson(Cell):
+    """Fires at random, at ``rate`` Hz plus its input, and at most once a step. The gradient is that of its mean.
+
+    ``rate`` is not trained unless it is given as a range or a ``Parameter``. The state is the chance of a spike.
+
+    >>> Poisson().step({"rate": 15.0, "seconds": 0.001}, {}, 5.0, 0.01)[1].item()
+    1.0
+    """
+
+    rate: Setting = 0.0
+    state: ClassVar = {"chance": 0.0}
+    ports: ClassVar = ("rate", "draw")
+    draws: ClassVar = ("draw",)
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        rate = _learned(self.rate, (0.0, 1000 / dt))
+        if not 0 <= np.min(rate.initial) <= np.max(rate.initial) <= 1000 / dt:
+            raise InputError(
+                f"A Poisson neuron fires at most once a step, so its rate is from 0 to {1000 / dt:g} Hz, not "
+                f"{self.rate}. For the sum of many trains, use st.PoissonDrive."
+            )
+        return {"rate": rate if isinstance(self.rate, tuple | Parameter) else replace(rate, trained=False)}
+
+    def prepare(self, parameters: Arrays, dt: float) -> Arrays:
+        return {"rate": parameters["rate"], "seconds": jnp.asarray(dt / 1000)}
+
+    def step(
+        self, constants: Arrays, state: Arrays, current: jax.Array, *inputs: jax.Array
+    ) -> tuple[Arrays, jax.Array]:
+        chance = (constants["rate"] + current) * constants["seconds"]
+        return {"chance": chance}, jnp.where(inputs[0] < chance, 1.0, 0.0) + (chance - stop_gradient(chance))
+
+
 _ACTIVATIONS = {
     "tanh": jnp.tanh,
     "relu": lambda v: jnp.where(v > 0, v, 0.0),

@@ -70,6 +70,9 @@ class Cell(ABC):
     ports: ClassVar[tuple[str, ...]] = ("current",)
     """The cell's inputs, which ``step`` takes in this order. The first gets the bias and the noise."""
 
+    draws: ClassVar[tuple[str, ...]] = ()
+    """The ports that get a new uniform draw from [0, 1) at each step, in evaluation too. No projection reaches them."""
+
     conductances: ClassVar[Mapping[str, int]] = {}
     """The ports whose weights cannot be negative, each with the sign of the neurons that open it under Dale's law."""
 
@@ -94,3 +97,7 @@ class Cell(ABC):
     @abstractmethod
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
         """The next state and the output, all of one shape. It must be pure, and treat each neuron alone."""
+
+
+def driven_ports(cell: Cell) -> list[str]:
+    return [port for port in cell.ports if port not in cell.draws]

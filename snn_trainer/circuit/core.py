@@ -219,8 +219,13 @@ class Trace(NamedTuple):
 
     @classmethod
     def of(cls, circuit: Program, signals: Signals, counts: Signals, state: object) -> "Trace":
-        outputs = jnp.concatenate([signals[name] for name in circuit.outputs], axis=-1)
-        return cls(outputs, counts, {name: signals[name] for name in circuit.recorded}, state)
+        outputs: Any = [signals[name] for name in circuit.outputs] or None  # A simulation may keep spikes alone.
+        return cls(
+            outputs and jnp.concatenate(outputs, axis=-1),
+            counts,
+            {name: signals[name] for name in circuit.recorded},
+            state,
+        )
 
 
 Runner = Callable[[Any, Any, Any, Span], Trace]

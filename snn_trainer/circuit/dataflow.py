@@ -14,6 +14,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from ..fingerprints import LIBRARIES
 from .operations import CALLS, CUSTOM_CALLS
+from .terms import Sparse
 
 Tree = TypeVar("Tree")
 
@@ -113,9 +114,11 @@ class Builder:
     def _add(self, equation: JaxprEqn, inputs: tuple[Node, ...], origin: JaxprEqn) -> list[Node]:
         op = equation.primitive.name
         if op in self._calls:
-            if equation.params.get("name") not in DRAWS or not inputs or not is_key(inputs[0]):
+            name = equation.params.get("name")
+            is_draw = name in DRAWS and inputs and is_key(inputs[0])
+            if not is_draw and (name, len(inputs), len(equation.outvars)) != (Sparse.primitive, 4, 1):
                 return self.call(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs, origin)
-            op = equation.params["name"]
+            op = str(name)
         avals: list[Any] = [variable.aval for variable in equation.outvars]
         nodes = [Node(op, aval.shape, aval.dtype, inputs, None, equation, i, origin) for i, aval in enumerate(avals)]
         if equation.effects:

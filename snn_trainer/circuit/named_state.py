@@ -59,7 +59,7 @@ def written(names: Names, state: object, arrays: Mapping[str, np.ndarray]) -> An
     leaves, structure = jax.tree.flatten(state)
     for path, values in arrays.items():
         if path not in names:
-            raise InputError(f"The stream carries no state {path!r}. It has {list(names)}.")
+            raise InputError(f"The network carries no state {path!r} from step to step. It has {list(names)}.")
         size, places = names[path]
         for leaf, trial_axis, within, columns in places:
             rows = _by_trial(leaves[leaf], trial_axis).copy()

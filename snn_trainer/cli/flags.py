@@ -28,6 +28,7 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hidden", type=_sizes, metavar="N[,N...]", help="neurons in each spiking layer")
     add("--cell", choices=("adlif", "lif", "cubalif", "alif", "sinabs"), type=str.lower)
     add("--recurrent", action=argparse.BooleanOptionalAction)
+    add("--connect", type=float, metavar="CHANCE", help="sparse recurrence: join each pair of neurons with this chance")
     add("--dropout", type=float, metavar="RATE", help="after each spiking layer")
     add("--input-dropout", type=float, metavar="RATE")
     add("--scale", action=argparse.BooleanOptionalAction, help="--no-scale: never standardise inputs or targets")

@@ -70,10 +70,10 @@ def _stored_bytes(net: Network, name: str) -> int:
     stored = _scaling_bytes(net.output_scaling, net.graph.output_width(name)) if name in net.outputs else 0
     for projection in net.projections:
         if projection.target == name:
-            if (values := projection.weights) is not None and not is_wiring(net, projection):
-                synapses = int(within_groups(values.shape, projection.groups).sum())
+            if (values := projection.values) is not None and not is_wiring(net, projection):
+                synapses = int(within_groups(values.shape, projection.groups).sum()) if values.ndim > 1 else values.size
                 stored += math.ceil(synapses * (projection.bits or 8 * values.dtype.itemsize) / 8)
-            variables += [] if projection.delays is None else [projection.delays]
+            variables += [x for x in (projection.delays, projection.senders, projection.receivers) if x is not None]
     return stored + sum(variable.size * variable.dtype.itemsize for variable in variables)
 
 
@@ -130,9 +130,10 @@ def _tally(block: Block, synaptic: list[Term], circuit: Circuit, traffic: _Traff
         reached = term.fan_out(present, *sizes)
         tally["accumulates"] += int((traffic.active[reading] - traffic.real_valued[reading]) @ reached)
         tally["multiply_accumulates"] += int(traffic.real_valued[reading] @ reached)
-        tally["dense_operations"] += traffic.steps * int(term.fan_out(synapses, *sizes).sum())
-        tally["weights"] += int(synapses.sum())
-        tally["zero_weights"] += int((synapses & ~present).sum())
+        absent = int(term.pairs_without_synapse(*sizes).sum())
+        tally["dense_operations"] += traffic.steps * (int(term.fan_out(synapses, *sizes).sum()) + absent)
+        tally["weights"] += int(synapses.sum()) + absent
+        tally["zero_weights"] += int((synapses & ~present).sum()) + absent
         fillers += int((~synapses).sum())
     for name in set(block.outputs) & set(circuit.counted):
         tally["outputs"] += traffic.steps * block.width

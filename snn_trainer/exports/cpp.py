@@ -106,7 +106,9 @@ class _SourceWriter:
 
     def call(self, term: Term, target: str) -> str:
         """The header of each kind of term has a function of its name."""
-        numbers = self.array("int32_t", [str(int(number)) for number in term.numbers()])
+        table = term.table(self.widths.get(term.source, 0))
+        integers = [*term.numbers(), *([] if table is None else np.asarray(table).tolist())]
+        numbers = self.array("int32_t", [str(int(number)) for number in integers])
         if term.source is None:
             return f"{type(term).__name__}({target}, s.now, {numbers});"
         matrix = term.matrix()

@@ -43,4 +43,4 @@ def _projections(driver: Driver, block: Block, term: Term) -> list[Projection]:
     if net is None:
         return []
     into = [own for own in net.projections if net.is_rewritten or own.target == owner(block.outputs[0])]
-    return [own for own in into if not own.identity and np.array_equal(own.weights, term.weights)]
+    return [own for own in into if not own.identity and np.array_equal(own.values, term.weights)]

@@ -161,6 +161,11 @@ class Driver(ABC):
         mode = Mode(noise=noise, interventions=self.interventions)
         return Stream(partial(self._streamed, mode, {}), self.channels_seen, self.substeps, seed)
 
+    def simulated(self, mode: Mode, shape: tuple[int, ...]) -> tuple[Streamed, bool]:
+        """The network for one step's inputs of this shape, and whether its outputs are anything but spikes."""
+        streamed = self._streamed(mode, {})(shape)
+        return streamed, not set(streamed.program.outputs) <= self.spiking.keys() - self.graded
+
     def fixed_circuit(self) -> Circuit:
         """What is counted and exported: the circuit of evaluation, with the interventions that are in force."""
         circuit = self.circuit(Mode(interventions=self.interventions))
@@ -242,7 +247,11 @@ class Driver(ABC):
     def variables(self) -> dict[str, Any]:
         """All that lasts from batch to batch, by path: weights, constants and running statistics."""
         if (net := self.network) is not None:  # A mask or a scaling that is assigned later adds to them.
-            optional = [net.input_scaling, net.output_scaling, *(projection.mask for projection in net.projections)]
+            optional = [
+                net.input_scaling,
+                net.output_scaling,
+                *(x for own in net.projections for x in (own.mask, own.W)),
+            ]
             if list(map(id, optional)) != list(map(id, self._surveyed)):
                 self._surveyed = optional
                 passing = set(map(id, self.transient))
@@ -256,7 +265,8 @@ class Driver(ABC):
 
     @cached_property
     def dtype(self) -> Any:
-        return next(iter(self.trained.values())).dtype
+        floats = (x.dtype for x in (*self.trained.values(), *self.transient) if isinstance(x, bm.Variable))
+        return next((dtype for dtype in floats if jnp.issubdtype(dtype, jnp.floating)), jnp.result_type(float))
 
     def impose(self, signs: ByPath | None, masks: ByPath | None) -> None:
         """Hold weights to these from now on. Those that were drawn are still calibrated."""

@@ -11,6 +11,7 @@ from ..networks import Network
 from ..process import prepare_thread
 from ..tracing.calling import Calling
 from ..tracing.modules import ModuleStyle
+from ..tracing.standing import StandingModule, StandingSystem, has_batch_axis
 from ..tracing.systems import SystemStyle
 from .constraints import ByPath
 from .driver import Driver
@@ -38,11 +39,15 @@ def driver_for(
     if isinstance(net, Network):
         if calling.output is not None or calling.input_unit is not None:
             raise InputError("output and input_unit are for a network of your own. A Network names its outputs itself.")
+        if calling.simulated is None:
+            net.check_outputs()
         net.backend = backend = backend or net.requested_backend
     if isinstance(net, Network) and not net.is_rewritten:
         driver = NetworkDriver(net, substeps)
     elif isinstance(net, bp.DynamicalSystem | brainstate.nn.Module):
-        style = (SystemStyle if isinstance(net, bp.DynamicalSystem) else ModuleStyle)(net, calling)
+        is_standing = calling.simulated is not None and not has_batch_axis(net)
+        styles = (StandingSystem, StandingModule) if is_standing else (SystemStyle, ModuleStyle)
+        style = styles[not isinstance(net, bp.DynamicalSystem)](net, calling)
         driver = TracedDriver(style, backend or "auto", substeps)
     else:
         raise InputError(
@@ -54,15 +59,22 @@ def driver_for(
     return driver
 
 
+def is_trainer(net: object) -> bool:
+    return isinstance(getattr(net, "driver", None), Driver)
+
+
+def has_own_forward(trainer: Any) -> bool:
+    return not getattr(trainer.forward, "__module__", "").startswith("snn_trainer.training.")
+
+
 def exported(net: Any) -> tuple[Circuit, Driver]:
     """The circuit of a network, or of a Trainer's with its lesions, and the driver that made it."""
-    is_trainer = isinstance(getattr(net, "driver", None), Driver)
-    if is_trainer and not getattr(net.forward, "__module__", "").startswith("snn_trainer.training."):
+    if is_trainer(net) and has_own_forward(net):
         raise InputError(
             f"An export holds the network alone, so it would leave out what {type(net).__name__}.forward does. Export "
             "st.Trainer(trainer.net), and do to its inputs and outputs what forward does."
         )
-    driver = net.driver if is_trainer else driver_for(net)
+    driver = net.driver if is_trainer(net) else driver_for(net)
     if driver.substeps > 1:
         raise InputError(
             f"An export takes one step for each input, and this Trainer takes substeps={driver.substeps}. Export "

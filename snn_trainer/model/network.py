@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,13 @@ from ..networks import Network, paths
 from ..networks.blocks import is_built_in
 from ..networks.mode import Mode, owner
 from ..networks.part import is_ours
+from ..networks.synapses import DENSEST_LISTED
 from . import identity
 from .calibration import Feeds
 from .driver import Driver, Meter
 from .interventions import intervened
+
+_DENSEST_FOR_XLA = 0.01  # Of a masked matrix that is run as a list. XLA visits the synapses of silent neurons too.
 
 
 class NetworkDriver(Driver):
@@ -75,8 +79,15 @@ class NetworkDriver(Driver):
             raise InputError("The network was given a hook of BrainPy's after this Trainer was made. Make a new one.")
         return intervened(self.net.graph.circuit(mode), mode.interventions, self._places)
 
+    def _quickest(self, mode: Mode) -> Circuit:
+        """The circuit in which each masked matrix has the form that the back end runs faster."""
+        if not any(projection.unmasked(1.0) for projection in self.net.projections):
+            return self.circuit(mode)
+        is_fused = jax.default_backend() == "cpu" and self.backend()[0] == "native"
+        return self.circuit(replace(mode, sparse_below=DENSEST_LISTED if is_fused else _DENSEST_FOR_XLA))
+
     def _streamed(self, mode: Mode, known: dict) -> Callable[[tuple[int, ...]], Streamed]:
-        circuit = self.circuit(mode)
+        circuit = self._quickest(mode)
         structure = self.requested, jax.tree.structure(circuit)
         if structure not in known:
             known[structure] = select(self.requested, circuit).name
@@ -119,7 +130,7 @@ class NetworkDriver(Driver):
 
     def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace:
         self.net.check_inputs((*inputs.shape[:2], inputs.shape[2] - mode.gates))
-        circuit = self.circuit(mode)
+        circuit = self.circuit(mode) if mode.rule == "eprop" else self._quickest(mode)
         backend = Backend("loop", eprop.run) if mode.rule == "eprop" else select(self.requested, circuit)
         return simulate(backend, circuit, inputs, span, chunking=mode.chunking, mesh=mode.mesh)
 

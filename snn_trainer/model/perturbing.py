@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -91,3 +91,38 @@ def _strengths(size: int, neurons: ArrayLike | None, strength: ArrayLike, target
         )
     amounts[listed.astype(int)] = values
     return amounts
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """For ``simulate``: a population, or the listed ``neurons`` of it, sends nothing from ``start`` to ``stop`` ms.
+
+    ``target`` is as for ``Trainer.lesion``.
+
+    >>> Lesion("I", start=200.0, stop=400.0).target
+    'I'
+    """
+
+    target: str
+    neurons: ArrayLike | None = None
+    _: KW_ONLY
+    start: float = 0.0
+    stop: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stimulus:
+    """For ``simulate``: ``strength`` is added to a current, or to a state, at each step from ``start`` to ``stop`` ms.
+
+    The other arguments are as for ``Trainer.stimulate``.
+
+    >>> Stimulus("E", 0.5, neurons=range(100), start=200.0).strength
+    0.5
+    """
+
+    target: str
+    strength: ArrayLike
+    neurons: ArrayLike | None = None
+    _: KW_ONLY
+    start: float = 0.0
+    stop: float | None = None

@@ -20,7 +20,7 @@ from ..backends.simulate import simulate
 from ..backends.stream import Streamed
 from ..batch import Batch, Inputs
 from ..circuit.core import Circuit, Span, Trace, UnavailableError
-from ..circuit.dataflow import is_key
+from ..circuit.dataflow import ancestors, is_key
 from ..errors import InputError, one_of
 from ..networks import Population
 from ..networks.mode import Mode, spike_signal
@@ -131,6 +131,17 @@ class TracedDriver(Driver):
             return streamed(step, choice, self._parameters(step.holders, mode, kept), self._style.states)
 
         return prepare
+
+    def simulated(self, mode: Mode, shape: tuple[int, ...]) -> tuple[Streamed, bool]:
+        known: dict = {}
+        streamed = self._streamed(mode, known)(shape)
+        step = known[shape][1]
+        if self.takes_input and step.input not in ancestors(step.results):
+            raise InputError(
+                "The network's update does nothing with its input. To drive one of its variables, name it: "
+                'inputs={"E.input": 20.0}.'
+            )
+        return streamed, not feeds.returns_spikes(step)
 
     def fingerprint(self) -> Any:
         shared = {name: x for name, x in self._style.shared().items() if name not in _SET_FOR_EACH_RUN}

@@ -9,12 +9,14 @@ import numpy as np
 from ..cells import Cell, Parameter
 from ..errors import InputError
 from ..surrogates import Surrogate
+from .drive import PoissonDrive
 from .layers import Conv, Layer, Readout, Spiking
 from .network import Network
 from .population import Population
 from .projection import Projection
 from .relays import Dropout, SumPool
 from .stack import Stack
+from .wiring import Wiring
 
 Json = dict[str, Any]
 
@@ -75,11 +77,11 @@ def _population(population: Population) -> Json:
         "excitatory": None if population.signs is None else float(np.mean(population.signs > 0)),
         "noise": population.noise,
         "biases": population.bias.size,
-    }
+    } | ({"poisson": list(map(dataclasses.astuple, population.poisson))} if population.poisson else {})
 
 
 def _rebuilt_population(name: str, **options: Any) -> Population:
-    return Population(**_neuron_options(options))
+    return Population(poisson=[PoissonDrive(*own) for own in options.pop("poisson", ())], **_neuron_options(options))
 
 
 def _neuron_options(options: Json) -> Json:
@@ -96,15 +98,30 @@ def _projection(projection: Projection) -> Json:
         "delay": _encoded(projection.delay_setting),
         "via": [relay.settings() for relay in projection.via],
         **_geometry(projection),
+        **_synapses(projection),
     }
 
 
 def _rebuilt_projection(mask: bool, delay: object, via: list[Json], **options: Any) -> Projection:
+    options = _wired(options)
     return Projection(delay=_decoded(delay), via=[_rebuilt_layer(**relay) for relay in via], **options)
 
 
 def _geometry(projection: Projection) -> Json:
     return dict(zip(("kernel", "stride", "padding", "dilation"), projection.kernel or (), strict=False))
+
+
+def _synapses(projection: Projection, prefix: str = "") -> Json:
+    """Of a sparse projection. Its wiring is among its variables."""
+    return {f"{prefix}synapses": [projection.W.size, *projection.sizes]} if projection.is_sparse else {}
+
+
+def _wired(options: Json) -> Json:
+    """With some wiring of the right size in the place of each count of synapses."""
+    for prefix in ("", "recurrent_"):
+        if described := options.pop(f"{prefix}synapses", None):
+            options[f"{prefix}connect"] = Wiring.at(np.arange(described[0]), described[1:])
+    return options
 
 
 def _open_mask(projection: Projection, is_masked: bool) -> None:
@@ -116,7 +133,7 @@ def _layer(layer: Layer) -> Json:
     kind = next(name for name, own in _LAYERS.items() if isinstance(layer, own))
     into, *recurrent = layer.projections
     described = {"kind": kind, "inputs": layer.inputs, **_population(layer), "mask": layer.mask is not None}
-    described |= {"bits": into.bits, "delay": _encoded(into.delay_setting)}
+    described |= {"bits": into.bits, "delay": _encoded(into.delay_setting), **_synapses(into)}
     if into.kernel is not None:
         return described | {"inputs": into.source_shape, **_geometry(into)}
     if not layer.spiking:
@@ -124,6 +141,7 @@ def _layer(layer: Layer) -> Json:
         return described
     for own in recurrent:
         described |= {"recurrent_bits": own.bits, "recurrent_delay": _encoded(own.delay_setting)}
+        described |= _synapses(own, "recurrent_")
     return described | {"recurrent": bool(recurrent), "recurrent_mask": layer.recurrent_mask is not None}
 
 
@@ -136,7 +154,9 @@ def _rebuilt_layer(kind: str, **options: Any) -> Any:
     masks = options.pop("mask"), options.pop("recurrent_mask", False)
     bits = options["bits"], options.pop("recurrent_bits", None)
     noise = options.pop("noise")
-    layer = _LAYERS[kind](**_neuron_options(options))
+    drive = [PoissonDrive(*own) for own in options.pop("poisson", ())]
+    layer = _LAYERS[kind](**_neuron_options(_wired(options)))
+    layer.poisson = drive
     layer.noise = noise
     for projection, is_masked, own_bits in zip(layer.projections, masks, bits, strict=False):
         _open_mask(projection, is_masked)

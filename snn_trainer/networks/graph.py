@@ -9,7 +9,7 @@ import numpy as np
 
 from ..circuit.core import INPUT, Block, Circuit
 from ..circuit.geometry import Shape
-from ..circuit.terms import Normal, Term
+from ..circuit.terms import Term
 from . import blocks
 from .mode import Mode, spike_signal, state_signal
 from .part import Part
@@ -18,7 +18,7 @@ from .projection import Projection
 from .relays import Relay
 from .scaling import Scaling
 
-_STEP = {"update", "__call__", "reset_state", "step_run", "weights", "recurrent_weights"}
+_STEP = {"update", "__call__", "reset_state", "step_run", "weights", "recurrent_weights", "values"}
 _NEXT_RELAY = 2**20  # From the random stream of one relay to that of the next in the same row.
 
 
@@ -100,15 +100,15 @@ class Graph:
         for index, edge in sorted(enumerate(self.edges), key=lambda item: self.lag(item[1])):
             signal = self._carried(index, edge, mode, onward[edge.source])
             delay = self.lag(edge) + edge.projection.fixed_steps()
-            terms[edge.target][edge.port].append(edge.projection.product(signal, edge.projection.weights, delay))
+            terms[edge.target][edge.port].append(edge.projection.term(signal, delay, mode.sparse_below))
         last: list[Block] = []
         outputs = self._answers(mode, last)
 
         made = onward[INPUT]
         for name, population in self.populations.items():
-            ports = list(terms[name].values())
-            if mode.noisy and population.noise:
-                ports[0].append(Normal(self.stream(name) + 1, population.noise))
+            for port, term in population.random_terms(self.stream(name) + 1, mode.noisy):
+                terms[name][port].append(term)
+            ports = terms[name].values()
             kept = tuple(state for state in population.cell.state if f"{name}.{state}" in mode.states)
             made += [population.block(name, list(map(tuple, ports)), kept=kept), *onward[name]]
         once = {block.outputs: block for block in (*made, *last)}  # Projections from one source may share a relay.

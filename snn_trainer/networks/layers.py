@@ -31,10 +31,14 @@ _SHOWN = {
     "gain": (0, "gain"),
     "mask": (0, "mask"),
     "bits": (0, "bits"),
+    "senders": (0, "senders"),
+    "receivers": (0, "receivers"),
     "delays": (0, "delays"),
     "line": (0, "line"),
     "V": (1, "W"),
     "recurrent_mask": (1, "mask"),
+    "recurrent_senders": (1, "senders"),
+    "recurrent_receivers": (1, "receivers"),
     "recurrent_delays": (1, "delays"),
     "recurrent_line": (1, "line"),
 }
@@ -75,6 +79,8 @@ class Layer(Population):
         self._set(inputs=math.prod(self.projections[0].source_shape))
         # NumPy's global generator, because bm.random.seed seeds it too. A Stack draws again from its own seed.
         self._seed = np.random.randint(2**31)
+        for index, projection in enumerate(self.projections):
+            projection.wire(np.random.default_rng([self._seed, index]))
         self._prepare_alone(self.built_dt)
         self._seal(*self._cell_settings())
 
@@ -197,11 +203,12 @@ class Spiking(Layer):
         recurrent: whether the neurons connect to each other.
         excitatory: turns Dale's law on. This share of the neurons, the first ones, only excite and the others only
             inhibit: each other, and in a ``Stack`` the next layer too.
+        connect, recurrent_connect: make those weights sparse, as for a ``Projection``: 0.1 joins a tenth of the pairs.
         mask, recurrent_mask: bool (from, to), False where there is no connection.
         self_connections: False keeps the diagonal of ``V`` at zero.
         frozen: what is not trained, among "W", "V", "bias", "delay" and the cell's parameters.
         noise: the standard deviation of Gaussian noise on the current at each step, in training or on request.
-        weights, recurrent_weights, bias: initial values, (from, to). Given weights are never rescaled.
+        weights, recurrent_weights, bias: initial values, (from, to), dense or SciPy's sparse. They are never rescaled.
         delay, recurrent_delay: in ms. A ``Parameter`` is learned, one for each source neuron.
         bits: the weights in effect are rounded to this many bits, in training too.
 
@@ -221,6 +228,8 @@ class Spiking(Layer):
         *,
         recurrent: bool = False,
         excitatory: float | None = None,
+        connect: Any = None,
+        recurrent_connect: Any = None,
         mask: ArrayLike | None = None,
         recurrent_mask: ArrayLike | None = None,
         self_connections: bool = True,
@@ -235,22 +244,23 @@ class Spiking(Layer):
     ) -> None:
         inputs = whole_number("inputs", inputs)
         size = whole_number("size", size)
-        asked = [value is not None for value in (recurrent_mask, recurrent_weights, recurrent_delay)]
+        if recurrent not in (False, True):
+            raise InputError(f"recurrent is True or False, not {recurrent!r}. recurrent_connect makes it sparse.")
+        asked = [x is not None for x in (recurrent_connect, recurrent_mask, recurrent_weights, recurrent_delay)]
         if not recurrent and (any(asked) or not self_connections):
             raise InputError(
-                "recurrent_mask, recurrent_weights, recurrent_delay and self_connections need recurrent=True."
+                "recurrent_connect, recurrent_mask, recurrent_weights, recurrent_delay and self_connections need "
+                "recurrent=True."
             )
-        shaping.check_room((max(inputs, size) if recurrent else inputs, size))
-        if recurrent_mask is not None:
-            recurrent_mask = shaping.checked_mask("recurrent_mask", recurrent_mask, (size, size))
-        if not self_connections:
-            recurrent_mask = ~np.eye(size, dtype=bool) & (True if recurrent_mask is None else recurrent_mask)
+        shaping.check_room((inputs, size), connect, weights)
+        shaping.check_room((size * recurrent, size), recurrent_connect, recurrent_weights)
         self._also_frozen = ("W", "V", "delay") if recurrent else ("W", "delay")
         super().__init__(size, cell, excitatory=excitatory, noise=noise, frozen=frozen, bias=bias)
-        self._connect((inputs,), weights=weights, mask=mask, delay=delay, bits=bits)
+        self._connect((inputs,), weights=weights, connect=connect, mask=mask, delay=delay, bits=bits)
         if recurrent:
+            wiring = {"connect": recurrent_connect, "mask": recurrent_mask, "self_connections": self_connections}
             delay = 0.0 if recurrent_delay is None else recurrent_delay
-            self._connect((size,), weights=recurrent_weights, mask=recurrent_mask, delay=delay, bits=bits)
+            self._connect((size,), weights=recurrent_weights, delay=delay, bits=bits, **wiring)
         self._finish()
 
     def __repr__(self) -> str:
@@ -264,7 +274,7 @@ class Readout(Layer):
         inputs, size: the number of input channels, and of outputs.
         tau: the time constant in ms, from which training starts; 5 steps by default.
         cell: other equations, in place of ``tau``.
-        mask, frozen, weights, bias, delay, bits: as for ``Spiking``.
+        connect, mask, frozen, weights, bias, delay, bits: as for ``Spiking``.
 
     >>> import snn_trainer as st
     >>> st.Readout(8, 2, tau=20.0).tau.tolist()
@@ -281,6 +291,7 @@ class Readout(Layer):
         *,
         tau: Setting | None = None,
         cell: Cell | None = None,
+        connect: Any = None,
         mask: ArrayLike | None = None,
         frozen: Collection[str] | str = (),
         weights: ArrayLike | None = None,
@@ -292,7 +303,7 @@ class Readout(Layer):
             raise InputError("Give a Readout either tau or a cell, not both.")
         inputs = whole_number("inputs", inputs)
         super().__init__(whole_number("size", size), Leaky(tau=tau) if cell is None else cell, frozen=frozen, bias=bias)
-        self._connect((inputs,), weights=weights, mask=mask, delay=delay, bits=bits)
+        self._connect((inputs,), weights=weights, connect=connect, mask=mask, delay=delay, bits=bits)
         self._finish()
 
     def __repr__(self) -> str:

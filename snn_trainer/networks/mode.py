@@ -58,6 +58,7 @@ class Mode:
         interventions: those that are in force.
         progress: the share of the training that is done, from 0 to 1. Learned delays sharpen as it grows.
         rule: "bptt", or "eprop" for the same values with that rule's gradient.
+        sparse_below: the share of a masked matrix up to which it is run as a list of synapses.
 
     >>> Mode(training=True).noisy
     True
@@ -73,6 +74,7 @@ class Mode:
     interventions: tuple[Intervention, ...] = ()
     progress: Any = 1.0
     rule: str = "bptt"
+    sparse_below: float = 0.0
 
     @property
     def gates(self) -> int:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..backends.select import BACKENDS, Backend, select
 from ..backends.simulate import simulate
 from ..batch import as_floats
+from ..cells.protocol import driven_ports
 from ..circuit import geometry
 from ..circuit.core import INPUT, Span
 from ..circuit.geometry import Sides
@@ -35,10 +36,11 @@ class Network(Part):
     """Populations that step in the order given, and projections between them: feedback, skips, delays and all.
 
     Args:
-        inputs: the number of input channels, or an image's (channels, height, width).
+        inputs: the number of input channels, which may be 0, or an image's (channels, height, width).
         populations: by name. "input" stands for the network's input.
         projections: a list of ``Projection``.
-        outputs: the population whose output is the network's, or several, which then stand side by side.
+        outputs: the population whose output is the network's, or several, which then stand side by side. A
+            network that is only simulated needs none.
         dt: the step in ms. Data with another step is refused.
         seed: of the initial weights and cell parameters. Biases start at 0.
         backend: "native" (generated, fused kernels), "loop" (plain JAX), or "auto": native where it can be built.
@@ -86,7 +88,7 @@ class Network(Part):
         inputs: Sides,
         populations: Mapping[str, Population],
         projections: Sequence[Projection],
-        outputs: str | Sequence[str],
+        outputs: str | Sequence[str] = (),
         *,
         dt: float = 1.0,
         seed: int = 0,
@@ -100,7 +102,8 @@ class Network(Part):
         _check_parts(populations, projections)
         names: tuple[Any, ...] = tuple(outputs) if isinstance(outputs, list | tuple) else (outputs,)
         edges = tuple(_edge(projection, populations) for projection in projections)
-        shape = geometry.checked_shape("inputs", inputs)
+        takes_nothing = np.shape(inputs) in ((), (1,)) and np.asarray(inputs).dtype.kind == "i" and not np.any(inputs)
+        shape = (0,) if takes_nothing else geometry.checked_shape("inputs", inputs)
         graph = Graph(shape, dict(populations), edges, names, (), checked_dtype(dtype), len(populations))
         _check_outputs(graph)
         for edge in edges:
@@ -158,9 +161,10 @@ class Network(Part):
                 "In a hook, net.run would leave out the Trainer's noise, dropout and lesions. Call "
                 "super().forward(batch), or super().forward(batch.with_inputs(x)) for other inputs."
             )
+        self.check_outputs()
         inputs = bm.as_jax(xs)
         if inputs.shape[2:] == self.inputs:
-            inputs = inputs.reshape(*inputs.shape[:2], -1)
+            inputs = inputs.reshape(*inputs.shape[:2], math.prod(self.inputs))
         self.check_inputs(inputs.shape)
         steps, trials, _ = inputs.shape
         ends = jnp.full(trials, steps) if lengths is None else jnp.asarray(bm.as_jax(lengths))
@@ -203,11 +207,17 @@ class Network(Part):
             projection.round_delays()
 
     def redraw(self, seed: int) -> None:
-        """Draw again all that is still as it was drawn, as a network that is built with this seed does."""
+        """Draw again all that is still as it was drawn, but for the wiring, as a network with this seed does."""
         self.__dict__["seed"] = seed  # Past _set, which would count an edit and cost a compile.
         for index, (name, population) in enumerate(self._graph.populations.items()):
             incoming = [edge.projection for edge in self._graph.incoming(name)]
             population.draw(np.random.default_rng([seed, index]), incoming)
+
+    def check_outputs(self) -> None:
+        if not self.outputs:
+            raise InputError(
+                "This Network has no outputs, so it can only be given to st.simulate. Name some: outputs=."
+            )
 
     def check_inputs(self, shape: tuple[int, ...]) -> None:
         if shape[2:] != (math.prod(self.inputs),):
@@ -256,7 +266,7 @@ class Network(Part):
                     signal = relay(signal)
                 currents[edge.port] += edge.projection(signal)
             sent[name] = population(*currents.values())
-        return jnp.concatenate([sent[name] for name in self._graph.outputs], axis=-1)
+        return jnp.concatenate([sent[name] for name in self._graph.outputs] or [x[:, :0]], axis=-1)
 
     def _assemble(
         self,
@@ -281,8 +291,9 @@ class Network(Part):
         self._edit("calibrate", calibrate)
         self._edit("input_scaling", input_scaling)
         self._edit("output_scaling", output_scaling)
-        for edge in graph.edges:
+        for index, edge in enumerate(graph.edges):
             with naming(f"From {edge.source} to {edge.target}"):
+                edge.projection.wire(np.random.default_rng([self.seed, index, 1]))
                 edge.projection.prepare(self._dt, graph.dtype, _signs(graph, edge))
                 edge.projection.check_delay()
         for index, (name, population) in enumerate(graph.populations.items()):
@@ -293,7 +304,11 @@ class Network(Part):
                 jax.eval_shape(population.try_step)  # A faulty cell is refused now, not inside a compiled step.
         for edge in graph.edges:
             edge.projection.place(edge.source, edge.target, edge.port, graph.lag(edge), edge.via)
-        for source, via in [*((edge.source, edge.via) for edge in graph.edges), (graph.outputs[0], graph.output_via)]:
+        rows = [
+            *((edge.source, edge.via) for edge in graph.edges),
+            *zip(graph.outputs, [graph.output_via], strict=False),
+        ]
+        for source, via in rows:
             for place, relay in enumerate(via):
                 relay.place(graph.stream(source, via[:place]))
         for name, population in graph.populations.items():
@@ -359,16 +374,18 @@ def _edge(projection: Projection, populations: Mapping[str, Population]) -> Edge
     with naming(repr(projection)):
         one_of("The source", projection.source, [INPUT, *populations])
         one_of("The target", projection.target, list(populations))
-        ports = populations[projection.target].cell.ports
+        ports = driven_ports(populations[projection.target].cell)
         port = ports[0] if projection.port is None else projection.port
         one_of("The port", port, ports)
     return Edge(projection, projection.source, projection.target, port, projection.via)
 
 
 def _check_outputs(graph: Graph) -> None:
-    if not graph.outputs or len(set(map(repr, graph.outputs))) < len(graph.outputs):
+    if len(set(map(repr, graph.outputs))) < len(graph.outputs):
         raise InputError(f"outputs must name one population or several, each once, not {graph.outputs}.")
-    reached = {INPUT}
+    if graph.inputs == (0,) and any(edge.source == INPUT for edge in graph.edges):
+        raise InputError("With inputs=0 there is nothing for a projection from 'input' to carry.")
+    reached = {INPUT, *(graph.populations if graph.inputs == (0,) else ())}
     while new := {edge.target for edge in graph.edges if edge.source in reached} - reached:
         reached |= new
     for name in graph.outputs:

@@ -120,10 +120,10 @@ class Part(bp.DynamicalSystem):
         is_traced = isinstance(getattr(value, "value", value), jax.core.Tracer)
         return is_traced or (variable.batch_axis is not None and not is_ours(type(self)))
 
-    def _sample(self, sampler: Callable[..., jax.Array], shape: tuple[int, ...]) -> jax.Array:
+    def _sample(self, sampler: Callable[..., jax.Array], shape: tuple[int, ...], offset: int = 0) -> jax.Array:
         """Draws for ``update``. They bear the name of their stream, so that a Trainer can give them the circuit's."""
         values = sampler(bm.random.split_key(), shape, self._dtype)
-        return values if self._stream is None else checkpoint_name(values, f"stream {self._stream}")
+        return values if self._stream is None else checkpoint_name(values, f"stream {self._stream + offset}")
 
     def _refusal(self, name: str) -> str:
         return f"The {name} of a {type(self).__name__} cannot be changed once it is built. Build a new one."

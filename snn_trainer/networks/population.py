@@ -1,5 +1,6 @@
 """Neurons that share a cell."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,14 +14,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..cells import AdLIF, Cell, Parameter
+from ..cells.protocol import driven_ports
 from ..circuit import geometry
 from ..circuit.core import Block, Port
+from ..circuit.terms import Normal, Uniform
 from ..errors import InputError, one_of, positive
 from . import weights
 from .blocks import CellStep, is_built_in
+from .drive import PoissonDrive
 from .mode import spike_signal, state_signal
 from .part import Bounds, Part, batch_size_of
 from .projection import Projection
+
+_NEXT_DRAW = 2**20  # From one of a population's random streams to the next.
 
 
 class Population(Part):
@@ -35,6 +41,7 @@ class Population(Part):
         noise: the standard deviation of Gaussian noise on the current at each step, in training or on request.
         frozen: what is not trained, among "bias" and the cell's parameters.
         bias: initial values; 0 by default.
+        poisson: a ``PoissonDrive``, or several.
 
     Attributes:
         parameters: the cell's variables, by name. ``population.tau`` reads one, and may be assigned.
@@ -59,6 +66,7 @@ class Population(Part):
         noise: float = 0.0,
         frozen: Collection[str] | str = (),
         bias: ArrayLike | None = None,
+        poisson: PoissonDrive | Sequence[PoissonDrive] = (),
     ) -> None:
         super().__init__()
         cell = AdLIF() if cell is None else cell
@@ -68,6 +76,7 @@ class Population(Part):
         self.shape = geometry.checked_shape("size", size)
         self.size = math.prod(self.shape)
         self.noise = positive("noise", noise, or_zero=True)
+        self._edit("poisson", poisson)
         self.frozen = (frozen,) if isinstance(frozen, str) else tuple(frozen)
         self.built_dt = float(bm.get_dt())
         self.joined = False
@@ -171,6 +180,14 @@ class Population(Part):
             f"{type(self.cell).__name__}.step",
         )
 
+    def random_terms(self, stream: int, noisy: bool, dt: float | None = None) -> list[tuple[str, Any]]:
+        """The random terms, each with its port. ``stream`` is that of the noise, and the others follow from it."""
+        first = self.cell.ports[0]
+        terms: list[tuple[str, Any]] = [(first, Normal(stream, self.noise))] if noisy and self.noise else []
+        streams = itertools.count(stream + _NEXT_DRAW, _NEXT_DRAW)
+        terms += [(port, Uniform(next(streams))) for port in self.cell.draws]
+        return terms + [(own.port or first, own.term(next(streams), dt or self.built_dt)) for own in self.poisson]
+
     def try_step(self) -> tuple:
         """One step of its block, from zeros."""
         block = self.block("", [()] * len(self.cell.ports))
@@ -182,6 +199,7 @@ class Population(Part):
     def prepare(self, dt: float, dtype: np.dtype) -> None:
         """Take the network's step and type."""
         self._set(built_dt=dt)
+        self.random_terms(0, False)  # Refuses a drive that is too strong for this step.
         self._widen(dtype)
 
     def place(self, stream: int) -> None:
@@ -209,10 +227,12 @@ class Population(Part):
         state = tuple(variable.value for variable in self.state.values())
         like = jnp.zeros(jnp.broadcast_shapes(*map(jnp.shape, (*currents, *state))), self._dtype)
         block = self.block("", [()] * len(self.cell.ports), dt)
-        current, *others = map(bm.as_jax, [*currents, *[0.0] * (len(block.ports) - len(currents))])
-        current += block.ports[0].bias
-        if self.noise and (bp.share.load("fit", False) or bp.share.load("noise", False)):
-            current += self.noise * self._sample(jax.random.normal, like.shape)
+        ports = dict(itertools.zip_longest(self.cell.ports, map(bm.as_jax, currents), fillvalue=0.0))
+        ports[self.cell.ports[0]] += block.ports[0].bias
+        for port, term in self.random_terms(0, bp.share.load("fit", False) or bp.share.load("noise", False), dt):
+            sampler = jax.random.normal if isinstance(term, Normal) else jax.random.uniform
+            ports[port] += term.of_draws(self._sample(sampler, like.shape, term.stream))
+        current, *others = ports.values()
         while self._stimuli:
             current += self._stimuli.pop()
         state, outputs = block.step(state, (current, *others), like)
@@ -226,6 +246,8 @@ class Population(Part):
     def _edit(self, name: str, value: Any) -> bool:
         if name == "noise":
             self._set(noise=positive("noise", value, or_zero=True))
+        elif name == "poisson":
+            self._set(poisson=self._checked_drives(value))
         elif name == "bias":
             self._give(self.bias, weights.checked_each("bias", value, self.bias.shape))
         elif name in self.parameters and name not in vars(self):
@@ -238,6 +260,18 @@ class Population(Part):
         else:
             return False
         return True
+
+    def _checked_drives(self, drive: PoissonDrive | Sequence[PoissonDrive]) -> tuple[PoissonDrive, ...]:
+        drives = tuple(drive) if isinstance(drive, list | tuple) else (drive,)
+        for own in drives:
+            if not isinstance(own, PoissonDrive):
+                raise InputError(f"poisson takes a st.PoissonDrive, or a list of them, not {drive!r}.")
+            one_of("The port of a PoissonDrive", own.port or self.cell.ports[0], driven_ports(self.cell))
+            if own.weight < 0 and own.port in self.cell.conductances:
+                raise InputError(
+                    f"The port {own.port!r} is a conductance, so the weight of its drive cannot be negative."
+                )
+        return drives  # type: ignore[return-value]
 
     def _check_bounds(self, name: str, values: np.ndarray) -> None:
         low, high = self._specs()[name].bounds or (None, None)

@@ -10,27 +10,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from ..batch import as_floats
 from ..cells import Parameter
-from ..circuit.geometry import Geometry, Padding, Shape, Sides, within_groups
-from ..circuit.terms import Convolution, Dense, Filter, Route
-from ..errors import InputError, whole_number
+from ..circuit.geometry import Geometry, Padding, Shape, Sides
+from ..circuit.terms import Convolution, Dense, Filter, Route, Sparse, Term
+from ..errors import InputError
 from . import delays
 from . import weights as shaping
 from .delays import DelaySetting
-from .part import Bounds, Part, batch_size_of
+from .part import Bounds, batch_size_of
 from .relays import Relay
+from .synapses import Synapses
 
 
-class Projection(Part):
+class Projection(Synapses):
     """Weights from ``source``, which is "input" or a population, to the population ``target``.
 
     What a population sends reaches a later one in the same step, and itself or an earlier one in the next.
 
     Args:
-        weights: initial values, (from, to), or (to, from, height, width) for a convolution. They are never rescaled.
+        weights: initial values, which are never rescaled: one number, (from, to), or (to, from, height, width) for a
+            convolution. A SciPy sparse array makes the projection sparse, with a synapse for each stored entry.
+        connect: makes the projection sparse. The chance that a pair is joined, drawn from the network's seed; a
+            connector of ``bp.conn``; or a (from, to) array that is not zero where there is a synapse.
         mask: bool, of the weights' shape; False where there is no connection.
+        self_connections: False lets no neuron of a population that projects to itself reach itself.
         delay: in ms, on top of the above. A number, or an array with one for each source neuron, must be whole steps.
             A ``Parameter`` is learned, one for each source neuron.
         bits: the weights in effect are rounded to this many bits, sign included, in training too.
@@ -44,6 +50,8 @@ class Projection(Part):
 
     Attributes:
         weights: those in effect: ``gain * W``, masked and rounded. Assigning sets ``W``, and ``gain`` to 1.
+            For a sparse projection they are a ``scipy.sparse.csr_array``; in a hook, one value a synapse.
+        senders, receivers: the variables that hold the ends of each synapse of a sparse projection.
         W, gain: the variables. Calibration sets ``gain``, which is kept apart so that the optimiser's steps scale with
             it. A projection from a population to itself has none.
         delay: in ms. ``delays`` is the variable behind one that differs from neuron to neuron.
@@ -56,7 +64,6 @@ class Projection(Part):
     ((3, 2), 4.0)
     """
 
-    W: Any = None
     source_shape: Shape
 
     def __init__(
@@ -64,8 +71,10 @@ class Projection(Part):
         source: str,
         target: str,
         *,
-        weights: ArrayLike | None = None,
+        weights: Any = None,
+        connect: Any = None,
         mask: ArrayLike | None = None,
+        self_connections: bool = True,
         delay: DelaySetting = 0.0,
         bits: int | None = None,
         port: str | None = None,
@@ -78,49 +87,32 @@ class Projection(Part):
         dilation: Sides = 1,
         groups: int = 1,
     ) -> None:
-        super().__init__()
+        super().__init__(weights, connect, mask, self_connections, bits, trained, identity, groups)
         if not (isinstance(source, str) and isinstance(target, str)):
             raise InputError(f"A Projection joins two names, such as 'input' and 'motor', not {source!r}, {target!r}.")
         if kernel is None and (stride, padding, dilation, groups) != (1, 0, 1, 1):
             raise InputError("stride, padding, dilation and groups belong to a convolution. Give its size: kernel=3.")
-        if identity and any(option is not None for option in (weights, mask, bits, kernel)):
-            raise InputError("With identity=True there are no weights, so weights, mask, bits and kernel have no use.")
+        if identity and any(option is not None for option in (weights, connect, mask, bits, kernel)):
+            raise InputError(
+                "With identity=True there are no weights, so weights, connect, mask, bits and kernel have no use."
+            )
+        if self.is_sparse and kernel is not None:
+            raise InputError("A convolution cannot be sparse. Give it a mask, or leave out kernel.")
+        if not self_connections and (source != target or identity or kernel is not None):
+            raise InputError("self_connections=False is for a matrix from a population to itself.")
         self.source = source
         self.target = target
         self.port = port
-        self.identity = bool(identity)
-        self.trained = bool(trained) and not identity
         self.via = tuple(via) if isinstance(via, Sequence) else (via,)
         if not all(isinstance(relay, Relay) for relay in self.via):
             raise InputError(f"via takes st.SumPool and st.Dropout layers, not {via!r}.")
         self.kernel = None if kernel is None else Geometry.of(kernel, stride, padding, dilation)
-        self.groups = whole_number("groups", groups)
-        self.bits = shaping.checked_bits(bits)
         self.delay_setting: Any = delays.checked("delay", delay)
         self.lag = 0
-        self.signs: np.ndarray | None = None
-        self.gain: bm.Variable | None = None
-        self.mask: bm.Variable | None = None
         self.delays: bm.Variable | None = None
         self.line: bm.Variable | None = None
         self.joined = False
-        self._given = weights, mask
-        self._on_edit: Callable[[], None] = _nothing
         self._seal("W", "source_shape")
-
-    @property
-    def weights(self) -> Any:
-        self._check_attached()
-        if self.identity:
-            return None
-        masked = self._masked(self.W.value)
-        return shaping.quantised(masked if self.gain is None else self.gain.value * masked, self.bits)
-
-    @weights.setter
-    def weights(self, values: ArrayLike) -> None:
-        self._edit("W", values)
-        if self.gain is not None:
-            self.gain.value = self._array(1.0)
 
     @property
     def delay(self) -> Any:
@@ -147,24 +139,8 @@ class Projection(Part):
         self._make_line()
 
     @property
-    def is_fresh(self) -> bool:
-        """Whether the weights are still those that were drawn, at a gain of 1."""
-        return not self.identity and self._is_as_drawn(self.W) and (self.gain is None or float(self.gain.value) == 1)
-
-    @property
     def learns_delays(self) -> bool:
         return isinstance(self.delays, bm.TrainVar)
-
-    def mark_fresh(self) -> None:
-        self._drawn[id(self.W)] = np.array(self.W.value)
-
-    def prune(self, share: float) -> None:
-        """Mask the smallest weights until this share of all is masked. They stay at zero through further training."""
-        self._check_weighted()
-        allowed = np.ones(self.W.shape, bool) if self.mask is None else np.asarray(self.mask.value)
-        kept = within_groups(self.W.shape, self.groups)
-        kept[kept] = shaping.largest(np.asarray(self.W.value)[kept], allowed[kept], share)
-        self._edit("mask", kept)
 
     def round_delays(self) -> None:
         """Set each learned delay to the nearest whole step within its bounds."""
@@ -184,7 +160,7 @@ class Projection(Part):
             spread = self.spread("", getattr(bp.share.load("progress", False), "value", 1.0))
             sent = [x, *line]
             x = sent[self.fixed_steps()] if spread is None else spread(sent.__getitem__, None, x.shape[1])
-        term = self.product("", self.weights if weights is None else weights, 0)
+        term = self.product("", self.values if weights is None or issparse(weights) else weights, 0)
         if term.rest(1) is not None:
             raise InputError(f"A {type(term).__name__} has a state, which a network that rewrites update cannot keep.")
         return term(lambda ago: x, None, self._width)
@@ -195,12 +171,8 @@ class Projection(Part):
             self.line.value = jnp.zeros((depth, batch_size_of(batch_size), width), self._dtype)
 
     def bounds(self) -> list[Bounds]:
-        found = [Bounds(self.delays, *delays.bounds(self.delay_setting))] if self.learns_delays else []
-        if self.trained and self.signs is not None:
-            found.append(Bounds(self.W, *shaping.between_signs(self.signs), is_sign=True))
-        if self.trained and self.mask is not None:
-            found.append(Bounds(self.W, *shaping.within_mask(self.mask.value)))
-        return found
+        own = [Bounds(self.delays, *delays.bounds(self.delay_setting))] if self.learns_delays else []
+        return own + super().bounds()
 
     # What a circuit is made of.
 
@@ -221,10 +193,20 @@ class Projection(Part):
     def product(self, source: str, weights: jax.Array, delay: int) -> Any:
         if self.identity:
             return Route.whole(source, self._width, delay)
+        if self.senders is not None and self.receivers is not None:
+            return Sparse(source, weights, self.senders.value, self.receivers.value, delay)
         if self.kernel is None:
             return Dense(source, weights, delay)
         image: Any = self.source_shape
         return Convolution(source, weights, image, *self.kernel[1:], delay, self.groups)
+
+    def term(self, source: str, delay: int, sparse_below: float) -> Term:
+        """Its ``product``, which is a list of synapses too where a mask leaves less than that share of a matrix."""
+        weights = self.values
+        term = self.product(source, weights, delay)
+        if type(term) is Dense and term.weights is weights and (wiring := self.unmasked(sparse_below)):
+            return Sparse(term.source, weights[tuple(wiring)], *map(jnp.asarray, wiring), delay=term.delay)
+        return term
 
     # How a network or a layer builds it.
 
@@ -244,7 +226,7 @@ class Projection(Part):
     def place(self, source: str, target: str, port: str, lag: int, via: tuple[Relay, ...]) -> None:
         """Take its place in a network, for good."""
         self._set(source=source, target=target, port=port, lag=lag, via=via, joined=True)
-        self._given = None, None
+        self._given = None, None, None
 
     def prepare(self, dt: float, dtype: np.dtype, signs: np.ndarray | None) -> None:
         """Take the network's step and type, and the signs of the source's neurons or channels."""
@@ -267,17 +249,6 @@ class Projection(Part):
         elif not setting.trained and not isinstance(setting.initial, tuple):
             delays.whole_steps(f"{self._prefix}delay", setting.initial, self._dt)
 
-    def draw_weights(self, rng: np.random.Generator) -> None:
-        if self.identity:
-            return
-        shape = self.W.shape
-        if self.source == self.target and shape == (self._width, self._width):
-            values = shaping.orthogonal(rng, self._width)
-        else:
-            values = shaping.uniform(rng, shape[0] if self.kernel is None else math.prod(shape[1:]), shape)
-        self._redraw(self.W, self._masked_by_hand(shaping.balanced(values, self.signs)))
-        shaping.check_signs(f"{self._prefix}weights", np.asarray(self.W.value), self.signs)
-
     def draw_delays(self, rng: np.random.Generator) -> None:
         if self.delays is not None:
             self._redraw(self.delays, self.delay_setting.draw(f"{self._prefix}delay", self.delays.size, rng))  # type: ignore[union-attr]
@@ -286,66 +257,10 @@ class Projection(Part):
         return f"Projection({self.source!r}, {self.target!r})"
 
     def _edit(self, name: str, value: Any) -> bool:
-        if name in ("W", "mask", "gain", "bits"):
-            self._check_weighted()
-        if name == "W":
-            label = f"{self._prefix}weights"
-            values = self._masked_by_hand(shaping.checked(label, value, self.W.shape))
-            shaping.check_signs(label, values, self.signs)
-            self._give(self.W, values)
-        elif name == "gain" and self.gain is not None:
-            gain = shaping.checked("gain", value, ())
-            if gain < 0 and self.signs is not None:
-                raise InputError(f"A gain of {gain} would turn the signs of Dale's law round.")
-            self.gain.value = self._array(gain)
-        elif name == "delays" and self.delays is not None:
-            self.delay = value
-        elif name == "mask":
-            self._set_mask(value)
-        elif name == "bits":
-            self._set(bits=shaping.checked_bits(value))
-        else:
-            return False
-        self._on_edit()
+        if name != "delays" or self.delays is None:
+            return super()._edit(name, value)
+        self.delay = value
         return True
-
-    def _make_weights(self, shape: Shape) -> None:
-        shaping.check_room(shape)
-        self._set(W=self._variable(shape, self.trained), mask=None)
-        if self.source != self.target:
-            self._set(gain=bm.Variable(self._array(1.0)))
-        weights, mask = self._given
-        self._edit("mask", mask)
-        if weights is not None:
-            self._edit("W", weights)
-
-    def _set_mask(self, mask: ArrayLike) -> None:
-        if mask is None and self.groups == 1:
-            self._set(mask=None)
-            return
-        given = True if mask is None else shaping.checked_mask(f"{self._prefix}mask", mask, self.W.shape)
-        mask = jax.device_put(given & within_groups(self.W.shape, self.groups))
-        if self.mask is None:
-            self._set(mask=bm.Variable(mask))
-        else:
-            self.mask.value = mask
-        masked = self._masked_by_hand(np.asarray(self.W.value))
-        self._redraw(self.W, masked)
-        self.W.value = self._array(masked)
-
-    def _is_as_drawn(self, variable: bm.Variable) -> bool:
-        """Weights that a mask holds at zero do not count."""
-        if variable is not self.W or id(variable) not in self._drawn:
-            return super()._is_as_drawn(variable)
-        present, drawn = np.asarray(variable.value), self._drawn[id(variable)]
-        return np.array_equal(self._masked_by_hand(present), self._masked_by_hand(drawn))
-
-    def _masked(self, weights: jax.Array) -> jax.Array:
-        return weights if self.mask is None else jnp.where(self.mask.value, weights, 0)
-
-    def _masked_by_hand(self, weights: np.ndarray) -> np.ndarray:
-        """In NumPy, which compiles nothing."""
-        return weights if self.mask is None else np.where(np.asarray(self.mask.value), weights, 0)
 
     def _make_line(self) -> None:
         """What stepping by ``update`` remembers of the source: row k was sent k + 1 steps ago."""
@@ -379,16 +294,3 @@ class Projection(Part):
         if (by_channel != by_channel[:, :1]).any():
             raise InputError("Under Dale's law, each channel that a convolution reads must be of one sign.")
         return by_channel[None, :, :1, None]
-
-    def _check_attached(self) -> None:
-        if "source_shape" not in vars(self):
-            raise InputError(f"{self!r} has no weights until it is part of a Network. Give them to its constructor.")
-
-    def _check_weighted(self) -> None:
-        self._check_attached()
-        if self.identity:
-            raise InputError(f"{self!r} has identity=True, and so no weights.")
-
-
-def _nothing() -> None:
-    pass

@@ -28,6 +28,7 @@ def _population(name: str, population: Population, graph: Graph) -> tuple[str, .
         notes.append(f"{np.sum(population.signs > 0)} excitatory")
     if population.noise:
         notes.append(f"noise {population.noise:g}")
+    notes += [f"Poisson drive of {own.sources} x {own.rate:g} Hz" for own in population.poisson]
     if name in graph.outputs:
         notes.append("output")
     trained = _trained([population.bias, *population.parameters.values()])
@@ -42,6 +43,8 @@ def _projection(edge: Edge, graph: Graph) -> tuple[str, ...]:
         notes.append(f"port {edge.port}")
     if projection.kernel is not None:
         notes.append(f"convolution with stride {_sides(projection.kernel.stride)}")
+    if projection.is_sparse:
+        notes.append(f"{projection.W.size:,} synapses")
     if projection.mask is not None:
         masked = int(np.sum(~np.asarray(projection.mask.value)))
         notes.append(f"{masked} masked")
@@ -52,7 +55,7 @@ def _projection(edge: Edge, graph: Graph) -> tuple[str, ...]:
         notes.append("learned delays")
     extremes = dict.fromkeys(f"{pick(np.asarray(projection.delay)):.4g}" for pick in (np.min, np.max))
     delay = "" if list(extremes) == ["0"] else f"{'-'.join(extremes)} ms"
-    weights = "identity" if projection.identity else _sides(projection.W.shape)
+    weights = "identity" if projection.identity else _sides(projection.sizes)
     return f"{edge.source} -> {edge.target}", weights, delay, str(trained), ", ".join(notes)
 
 

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from ..errors import InputError, positive, whole_number
+from .wiring import Wiring
 
 _AXES = {2: " (from, to)", 4: " (to, from, height, width)"}
 _MOST_BITS = 24  # What a float32 can hold.
@@ -46,12 +48,13 @@ def checked_bits(bits: int | None) -> int | None:
     return None if bits is None else int(bits)
 
 
-def check_room(shape: tuple[int, ...]) -> None:
-    """The kernels count weights in 32 bits."""
-    if math.prod(shape) >= 2**31:
+def check_room(shape: tuple[int, ...], connect: object = None, weights: object = None) -> None:
+    """The kernels count weights in 32 bits. The other arguments may make them sparse."""
+    if connect is None and not issparse(weights) and math.prod(shape) >= 2**31:
         gibibytes = math.prod(shape) / 2**28
         raise InputError(
-            f"Weights of shape {shape} would take {gibibytes:,.1f} GiB; the limit is 8. Use fewer neurons."
+            f"Weights of shape {shape} would take {gibibytes:,.1f} GiB; the limit is 8. Use fewer neurons, or "
+            "make the projection sparse, with connect=."
         )
 
 
@@ -61,8 +64,8 @@ def dale_signs(excitatory: float, size: int) -> np.ndarray:
     return np.where(np.arange(size) < round(excitatory * size), 1, -1)
 
 
-def uniform(rng: np.random.Generator, fan_in: int, shape: tuple[int, ...]) -> np.ndarray:
-    return rng.uniform(-1, 1, shape) / np.sqrt(fan_in)
+def uniform(rng: np.random.Generator, fan_in: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.uniform(-1, 1, shape) / np.sqrt(np.maximum(fan_in, 1))
 
 
 def orthogonal(rng: np.random.Generator, size: int) -> np.ndarray:
@@ -80,21 +83,24 @@ def balanced(weights: np.ndarray, signs: np.ndarray | None) -> np.ndarray:
     return np.abs(weights) * signs * np.where(signs > 0, ratio, 1 / ratio)
 
 
-def check_signs(name: str, weights: np.ndarray, signs: np.ndarray | None) -> None:
+def check_signs(name: str, weights: np.ndarray, signs: np.ndarray | None, wiring: Wiring | None = None) -> None:
+    """With ``wiring``, there is one weight for each of its synapses."""
     if signs is None:
         return
-    wrong = np.argwhere((weights != 0) & (np.sign(weights) != signs))
+    signs = np.broadcast_to(signs, weights.shape) if wiring is None else signs[wiring.senders, 0]
+    wrong = np.argwhere((weights != 0) & (np.sign(weights.astype(np.float32, copy=False)) != signs))
     if wrong.size:
-        place = tuple(wrong[0].tolist())
-        sign = np.broadcast_to(signs, weights.shape)[place]
+        first = tuple(wrong[0])
+        place = [int(index) for index in (first if wiring is None else wiring.chosen(wrong[0, 0]))]
         source = f"neuron {place[0]}" if len(place) == 2 else f"channel {place[1]}"
-        kind = {1: "is excitatory, or opens a conductance", -1: "is inhibitory", 0: "cannot reach this port"}[sign]
-        raise InputError(f"{name}{list(place)} is {weights[place]:g}, but {source} {kind}.")
+        kind = {1: "is excitatory, or opens a conductance", -1: "is inhibitory", 0: "cannot reach this port"}
+        raise InputError(f"{name}{place} is {weights[first]:g}, but {source} {kind[signs[first]]}.")
 
 
-def between_signs(signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def between_signs(signs: jax.Array | np.ndarray) -> tuple[ArrayLike, ArrayLike]:
     """The bounds at which a weight that has crossed zero stops."""
-    return np.where(signs < 0, -np.inf, 0), np.where(signs > 0, np.inf, 0)
+    where = jnp.where if isinstance(signs, jax.Array) else np.where
+    return where(signs < 0, -np.inf, 0), where(signs > 0, np.inf, 0)
 
 
 def within_mask(mask: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
@@ -111,7 +117,7 @@ def quantised(weights: jax.Array, bits: int | None) -> jax.Array:
     if bits is None:
         return weights
     fixed = stop_gradient(weights)
-    largest = jnp.abs(fixed).max()
+    largest = jnp.abs(fixed).max(initial=0)
     unit = jnp.where(largest > 0, largest, 1) / (2 ** (bits - 1) - 1)
     return unit * jnp.round(fixed / unit) + (weights - fixed)
 

@@ -10,6 +10,7 @@ from matplotlib.typing import ColorType
 
 from ..errors import InputError, positive
 from ..recording import Recording
+from ..simulation import Simulation
 from .selection import (
     Condition,
     check,
@@ -20,11 +21,12 @@ from .selection import (
     time_axis,
     trial_times,
 )
+from .simulations import raster_with_rates
 from .style import GREY, PALETTE, SHADE, PathLike, finish, panels
 
 
 def raster(
-    recording: Recording,
+    recording: Recording | Simulation,
     *,
     trial: int | None = None,
     neuron: int | None = None,
@@ -36,7 +38,7 @@ def raster(
     """The spikes of every neuron in one trial, or of one neuron in every trial, sorted by condition.
 
     Args:
-        recording: from ``trainer.record``.
+        recording: from ``trainer.record``; or from ``st.simulate``, whose populations are drawn above their rates.
         trial: the trial to show. Default: the first, unless ``neuron`` is given.
         neuron: the neuron to show.
         layer: a key of ``recording.spikes``. Default: the last.
@@ -49,6 +51,10 @@ def raster(
         >>> raster(example(), neuron=3, by="coherence").axes[0].get_title()
         'Neuron 3 of hidden'
     """
+    if isinstance(recording, Simulation):
+        if (neuron, align, by) != (None, "onset", None):
+            raise InputError("A simulation has no events or conditions, so its raster takes only trial and layer.")
+        return raster_with_rates(recording, 0 if trial is None else trial, layer, path)
     check(recording, align)
     layer, spikes = recording.activity(layer)
     if layer not in recording.spikes:

@@ -15,7 +15,7 @@ from ..trials.access import holds_counts
 CELLS = ("adlif", "lif", "cubalif", "alif", "sinabs")
 SPIKING_POOLS = ("count", "first_spike")
 
-_OF_A_NEW_NETWORK = ("hidden", "cell", "recurrent", "dropout", "input_dropout", "scale", "delays")
+_OF_A_NEW_NETWORK = ("hidden", "cell", "recurrent", "connect", "dropout", "input_dropout", "scale", "delays")
 _FEW_TRIALS = 600
 _BEAT_MS = 50.0  # The bin in which behaviour is usually decoded.
 _FEWEST_PIECES = 250  # Those of a short recording overlap more, or its epochs would have too few updates.
@@ -37,6 +37,7 @@ class Recipe:
     hidden: tuple[int, ...] = (128, 128)
     cell: str = "adlif"
     recurrent: bool = True
+    connect: float | None = None
     dropout: float = 0.15
     input_dropout: float = 0.0
     lr: float = 0.01
@@ -86,6 +87,10 @@ class Recipe:
             chosen["window"] = str(chosen["window"])
         if "start_from" in chosen:
             chosen["start_from"] = str(Path(chosen["start_from"]).resolve())
+        if "connect" in chosen and positive("--connect", chosen["connect"]) > 1:
+            raise InputError(f"--connect is the chance of each recurrent synapse, at most 1, not {chosen['connect']}.")
+        if "connect" in chosen and not chosen.setdefault("recurrent", True):
+            raise InputError("--connect makes the recurrence sparse, so it does not go with --no-recurrent.")
         recipe = replace(self, **chosen)
         if recipe.start_from is not None and (idle := [name for name in chosen if name in _OF_A_NEW_NETWORK]):
             raise InputError(f"--{idle[0].replace('_', '-')} shapes a new network, but --start-from gives one.")

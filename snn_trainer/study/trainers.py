@@ -59,6 +59,8 @@ def network(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
     targets = Rows.of(trials, windows.parse(recipe.window)).take(trials.targets)
     width = _count_classes(trials, targets) if has_classes(trials) else targets.shape[1]
     options: dict[str, Any] = {"recurrent": recipe.recurrent, "bits": recipe.bits}
+    if recipe.connect is not None:
+        options["recurrent_connect"] = recipe.connect
     if recipe.delays is not None:
         learned = Parameter((0.0, recipe.delays))
         options |= {"delay": learned, "recurrent_delay": learned if recipe.recurrent else None}

@@ -19,11 +19,18 @@ _SHARED = ("tdi", "sh", "sha", "s", "share", "shared")
 
 @dataclass(frozen=True)
 class Calling:
-    """The Trainer's ``output`` and ``input_unit``, and the data's step in ms where that is known from the start."""
+    """The Trainer's ``output`` and ``input_unit``, and the data's step in ms where that is known from the start.
+
+    Attributes:
+        simulated: for a simulation, which needs no output, the number of input channels.
+        assigned: the paths of the states that are set from those channels, each with its number of them.
+    """
 
     output: int | str | None = None
     input_unit: Any = None
     dt: float | None = None
+    simulated: int | None = None
+    assigned: tuple[tuple[str, int], ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.output, bool) or not isinstance(self.output, int | str | None):
@@ -52,7 +59,7 @@ def input_shapes(channels: int, image: tuple[int, ...] | None) -> list[InputShap
     return [InputShape((channels,)), *images, *([InputShape(())] if channels == 1 else [])]
 
 
-def roles(update: Callable[..., Any]) -> tuple[str, ...]:
+def roles(update: Callable[..., Any], has_input: bool = True) -> tuple[str, ...]:
     """What each argument of an unbound ``update`` stands for: "time", "index" or "input"."""
     _, *parameters = inspect.signature(update).parameters.values()
     parameters = [x for x in parameters if x.kind not in (x.KEYWORD_ONLY, x.VAR_KEYWORD)]
@@ -61,14 +68,17 @@ def roles(update: Callable[..., Any]) -> tuple[str, ...]:
         del parameters[0]
     found: list[str] = []
     for parameter in parameters:
-        if "input" in found and (
-            parameter.default is not parameter.empty or parameter.kind is parameter.VAR_POSITIONAL
-        ):
+        is_optional = parameter.default is not parameter.empty or parameter.kind is parameter.VAR_POSITIONAL
+        if is_optional and "input" in found:
             break
         is_index = (
             parameter.name in _INDEX and len(parameters) > 1 and (found or parameters[1].default is parameter.empty)
         )
         role = "time" if parameter.name in _TIME else "index" if is_index else "input"
+        if role == "input" and not has_input:
+            if is_optional:
+                break
+            raise InputError(f"The network's update takes an input, {parameter.name}. Give it, such as inputs=20.0.")
         if role in found:
             names = ", ".join(x.name for x in parameters)
             raise InputError(

@@ -7,8 +7,9 @@ from functools import partial
 from ..circuit import dataflow
 from ..circuit.dataflow import Node
 from ..circuit.spikes import fired, is_surrogate
-from .operations import product_kind
+from .operations import MOVES, product_kind
 from .step import TracedStep
+from .views import moved_inputs
 
 _INPUT = -1
 
@@ -65,6 +66,20 @@ def fed_by(step: TracedStep, population: int, trained: Collection[int]) -> list[
     return sorted(found)
 
 
+def returns_spikes(step: TracedStep) -> bool:
+    """Whether the output only repeats some of the populations' spikes, or any other flags."""
+    senders = _senders(step)
+    ends = [step.results.seen.output]
+    while ends:
+        node = ends.pop()
+        if node.dtype == bool or senders.get(fired(node), _INPUT) != _INPUT:
+            continue
+        if node.op not in (*MOVES, "convert_element_type"):
+            return False
+        ends += filter(None, moved_inputs(node)) if node.op in MOVES else node.inputs
+    return True
+
+
 def _senders(step: TracedStep) -> dict[Node, int]:
     seen = step.results.seen
     spikes = {fired(node): i for nodes in (seen.earlier_spikes, seen.spikes) for i, node in enumerate(nodes)}
@@ -87,7 +102,7 @@ def _upstream(step: TracedStep, changing: set[Node], start: Sequence[Node], stop
 
 def _weights_of(product: Node, step: TracedStep, changing: set[Node], trained: Collection[int]) -> list[int]:
     """The train vars that scale a product: those as large as its matrix, or else one factor of it."""
-    for matrix in set(product.inputs) - changing:
+    for matrix in (node for node in product.inputs if node not in changing):
         nodes = dataflow.ancestors(matrix)
         used = [k for k in trained if step.weights[k] in nodes]
         return [k for k in used if step.weights[k].size == matrix.size] or used[:1]

@@ -30,7 +30,7 @@ class PendingTerm:
 
     source: "Flow | None"
     make: Callable[[Any, int, Any], Term]
-    weights: Node | None = None
+    weights: Node | tuple[Node, ...] | None = None
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from ..backends.select import Backend
 from ..backends.simulate import check_length, simulate
 from ..batch import Inputs, as_floats
 from ..circuit import dataflow
-from ..circuit.core import Circuit, Span, State, Trace, UnavailableError
+from ..circuit.core import Circuit, Signals, Span, State, Trace, UnavailableError
 from ..circuit.draws import Moment
 from ..circuit.named_state import Place
 from ..networks.mode import Mode, state_signal
@@ -22,6 +22,7 @@ from .grouping import BlockLayout
 from .lowering import lowered
 from .reading import read
 from .rings import unwound
+from .sparse_patterns import with_listed_synapses
 from .step import TracedStep, digest
 
 
@@ -41,7 +42,8 @@ class Fusion:
         if any(isinstance(node.value, jax.core.Tracer) for node in constants):
             raise UnavailableError("the network reads an array of the batch that is not its input")
         self._shared = chance.shared_draws(step)
-        self._step = exactness.with_exact_products(unwound(lowered(step.widened(self._shared, "shared"))))
+        simple = with_listed_synapses(lowered(step.widened(self._shared, "shared")))
+        self._step = exactness.with_exact_products(unwound(simple))
         self._reading = read(self._step)
         self._needed = self._step.needed(self._step.results.seen)
         self.exact_steps = exactness.exact_steps(self._step, self._needed)
@@ -74,13 +76,19 @@ class Fusion:
         state = self.rest(circuit, step, parameters, span.keys)
         inputs = self.supplied(parameters, inputs, span)
         trace = simulate(backend, circuit, inputs, span, state=state, chunking=mode.chunking, mesh=mode.mesh)
-        spikes = list(zip(step.populations, self._layout.spikes, self._reading.spikes, strict=True))
-        states = zip(map(state_signal, step.kept), self._layout.states, self._reading.states, strict=True)
-        kept = [*(spikes if mode.record else ()), *states]
-        return trace._replace(
-            counts={name: taken(trace.counts[signal], result.order) for name, signal, result in spikes},
-            signals={name: taken(trace.signals[signal], result.order) for name, signal, result in kept},
-        )
+        signals = self.signals(step)
+
+        def in_order(arrays: Signals, names: Sequence[str]) -> Signals:
+            return {name: taken(arrays[signals[name][0]], signals[name][1]) for name in names}
+
+        kept = unfused.recorded(mode, step.populations, step.kept)
+        return trace._replace(counts=in_order(trace.counts, step.populations), signals=in_order(trace.signals, kept))
+
+    def signals(self, step: TracedStep) -> dict[str, tuple[str, np.ndarray]]:
+        """For each population and each state that is kept: the circuit's signal, and where in it each neuron lies."""
+        names = [*step.populations, *map(state_signal, step.kept)]
+        orders = [result.order for result in (*self._reading.spikes, *self._reading.states)]
+        return dict(zip(names, zip([*self._layout.spikes, *self._layout.states], orders, strict=True), strict=True))
 
     @property
     def shares_draws(self) -> bool:

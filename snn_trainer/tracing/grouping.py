@@ -86,9 +86,7 @@ class BlockLayout:
         """Those whose values ``circuit`` needs."""
         flows = [flow for function in self._functions for flow in (*function.constants, *function.ports.values())]
         slices = [piece.node for flow in flows if isinstance(flow, Fixed | Sum) for piece in flow.slices]
-        return slices + [
-            pending.weights for flow in flows if isinstance(flow, Sum) for pending in flow.terms if pending.weights
-        ]
+        return slices + jax.tree.leaves([x.weights for flow in flows if isinstance(flow, Sum) for x in flow.terms])
 
     def circuit(self, values: Values, record: bool) -> Circuit:
         """Its blocks rest at zero: a run starts from ``state``."""
@@ -163,9 +161,8 @@ class BlockLayout:
         terms = []
         for pending in port.terms:
             sender, delay = _sender(pending.source) if pending.source else (None, 0)
-            terms.append(
-                pending.make(sender and self._names[sender], delay, pending.weights and values[pending.weights])
-            )
+            weights = jax.tree.map(values.__getitem__, pending.weights)
+            terms.append(pending.make(sender and self._names[sender], delay, weights))
         return Port(tuple(terms), vector(port.slices, port.width, values, _DTYPE) if port.slices else None)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import brainpy.math as bm
@@ -16,9 +17,10 @@ from ..networks.mode import Mode
 from .calling import Calling
 from .naming import module_parts
 from .step import arrays_of
-from .style import Style, check_delay, name_of
+from .style import Style, check_delay, in_each_trial, name_of
 
 _NOT_NOISE = re.compile("Dropout|BatchNorm")  # These have no common base.
+_GENERATOR = brainstate.random.RandomState
 
 
 class ModuleStyle(Style):
@@ -34,30 +36,28 @@ class ModuleStyle(Style):
         with brainstate.environ.context(dt=(self.dt() or how.dt or bm.get_dt()) * u.ms):
             self._is_for_one_trial = _is_for_one_trial(net)
             brainstate.nn.init_all_states(net, **self._batch(1))
-            parts = module_parts(net)
-            self.nodes = {path: part for path, part in parts.items() if not isinstance(part, brainstate.State)}
-            self.spiking = {path or "net": node for path, node in self.nodes.items() if _fires(node)}
-            self._slots = [
-                (x, name, own)
-                for x in self.nodes.values()
-                for name, own in vars(x).items()
-                if _holds_a_trials_state(own)
-            ]
-            self._mirror()
-            self.push()  # A parameter that was a Python number is an array from now on.
-            self._find_states({id(part): path for path, part in parts.items()})
+            paths = self._survey()
+            self._mirror([x for x in net.states().values() if not isinstance(x, brainstate.LongTermState)])
+            self._find_states(paths)
             self.reset(1)
 
-    def _mirror(self) -> None:
+    def _survey(self) -> dict[int, str]:
+        """Find the nodes, and return the paths of all parts by their ids."""
+        parts = module_parts(self.net)
+        self.nodes = {path: part for path, part in parts.items() if not isinstance(part, brainstate.State)}
+        self.spiking = {path or "net": node for path, node in self.nodes.items() if _fires(node)}
+        self._slots = [
+            (x, name, own) for x in self.nodes.values() for name, own in vars(x).items() if _holds_a_trials_state(own)
+        ]
+        return {id(part): path for path, part in parts.items()}
+
+    def _mirror(self, transient: list[brainstate.State]) -> None:
         self.variables = {}
-        self.transient = []
+        self.transient = [state for state in transient if not isinstance(state, brainstate.random.RandomState)]
         self._mirrors: list[tuple[brainstate.State, list[Any]]] = []
         for path, state in self.net.states().items():
-            if isinstance(state, brainstate.random.RandomState):
-                continue  # Its draws follow from the Trainer's seed.
-            if not isinstance(state, brainstate.LongTermState):
-                self.transient.append(state)
-                continue
+            if isinstance(state, brainstate.random.RandomState) or any(state is other for other in transient):
+                continue  # A generator's draws follow from the Trainer's seed.
             kind = bm.TrainVar if isinstance(state, brainstate.ParamState) else bm.Variable
             leaves = jax.tree.leaves_with_path(state.value)
             names = [_dotted([*path, *(k.key for k in keys if hasattr(k, "key"))]) for keys, _ in leaves]
@@ -65,6 +65,7 @@ class ModuleStyle(Style):
             mirrors = dict(zip(names, map(kind, arrays), strict=True))
             self.variables.update(mirrors)
             self._mirrors.append((state, list(mirrors.values())))
+        self.push()  # A parameter that was a Python number is an array from now on.
 
     def pull(self) -> None:
         for state, mirrors in self._mirrors:
@@ -145,23 +146,15 @@ class ModuleStyle(Style):
         return [x for holder in holders for x in mirrors.get(id(holder), [None] * len(jax.tree.leaves(holder.value)))]
 
     def step(self, i: jax.Array, x: Any) -> Any:
+        if not self._is_for_one_trial:
+            return self._call(i, x)
+        generators = {id(x): x for x in (brainstate.random.DEFAULT, *self.net.states(_GENERATOR).values())}
+        return in_each_trial(partial(self._call, i), x, self.transient, list(generators.values()))
+
+    def _call(self, i: jax.Array, x: Any) -> Any:
         time = i * brainstate.environ.get_dt()
-
-        def in_one_trial(values: list[Any], x: Any) -> tuple[list[Any], Any]:
-            self._assign(values)
-            result = self.net(*self._arguments(i, time, x))
-            return [state.value for state in self.transient], result
-
         with brainstate.environ.context(i=i, t=time):
-            if not self._is_for_one_trial:
-                return self.net(*self._arguments(i, time, x))
-            values, result = jax.vmap(in_one_trial)([state.value for state in self.transient], x)
-            self._assign(values)
-            return result
-
-    def _assign(self, values: list[Any]) -> None:
-        for state, value in zip(self.transient, values, strict=True):
-            state.value = value
+            return self.net(*self._arguments(i, time, x))
 
     def spikes(self, node: brainstate.nn.Module) -> Any:
         return node.spike if isinstance(vars(node).get("spike"), brainstate.State) else node.get_spike()

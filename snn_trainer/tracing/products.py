@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..circuit.dataflow import Node
-from ..circuit.terms import Convolution, Dense, Term
+from ..circuit.terms import Convolution, Dense, Sparse, Term
 from .flows import PendingTerm, Sum, is_range
 from .operations import refusal
 from .views import View, Views
@@ -56,6 +56,23 @@ def dense(views: Views, node: Node, side: int, view: View) -> View:
     total = views.add(Sum(vectors * math.prod(result_shape), terms))
     result = views.view(total.reshape((*outer_shape, *result_shape)), trial_axis)
     return result if side == 0 else np.moveaxis(result, free, range(-len(free), 0))
+
+
+def sparse(views: Views, node: Node, view: View) -> View:
+    """The result of a ``sparse_product``. Where it reads a slice of a flow, the senders are counted in that flow."""
+    (places,), trial_axis = views.split([view], node)
+    if places.size != view.shape[-1] or trial_axis == view.ndim - 1:
+        raise refusal(node, "does not take one vector from each trial")
+    (flow, among, _), *others = views.parts(places.ravel())
+    if others or not is_range(among - among[0], places.size):
+        flow, among = views.flow(places.ravel(), node), np.zeros(1, int)
+
+    def term(name: str, delay: int, arrays: tuple[jax.Array, ...]) -> Sparse:
+        weights, senders, receivers = arrays
+        return Sparse(name, weights.astype(node.dtype), senders + int(among[0]), receivers, delay)
+
+    total = views.add(Sum(node.shape[-1], [PendingTerm(flow, term, node.inputs[1:])]))
+    return views.view(total.reshape(*places.shape[:-1], -1), trial_axis)
 
 
 def product(kind: type[Term], views: Views, node: Node, side: int, view: View) -> View:

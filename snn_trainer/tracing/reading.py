@@ -12,12 +12,12 @@ from ..circuit import dataflow
 from ..circuit.core import UnavailableError
 from ..circuit.dataflow import Node
 from ..circuit.operations import LOGICAL
-from ..circuit.terms import Dense, Normal, Uniform
+from ..circuit.terms import Dense, Normal, Sparse, Uniform
 from . import products
 from .flows import ConstantSlice, Fixed, Flow, Input, Operation, PendingTerm, StateRead, Sum, Time
 from .operations import ELEMENTWISE, MOVES, number, product_kind, refusal
 from .step import TracedStep
-from .views import Places, View, Views, indices, moved, moved_inputs
+from .views import Places, View, Views, moved, moved_inputs, scatter_targets
 
 
 @dataclass(frozen=True)
@@ -204,13 +204,15 @@ class _FlowReader:
         if kind is None:
             raise refusal(node)
         side = int(node.inputs[0] not in self._changing)
-        if node.inputs[1 - side] in self._changing:
+        if self._changing.intersection(node.inputs) - {node.inputs[side]} or (kind is Sparse and side):
             raise refusal(node, "has weights that change from step to step")
         if node.dtype != np.float32:
             raise refusal(node, f"is in {node.dtype}, and the kernels are float32 only")
         view = self._view(node.inputs[side], node)
         if kind is Dense:
             return products.dense(self._views, node, side, view)
+        if kind is Sparse:
+            return products.sparse(self._views, node, view)
         return products.product(kind, self._views, node, side, view)
 
     def _sum(self, node: Node) -> View:
@@ -225,13 +227,8 @@ class _FlowReader:
         return self._views.view(total.reshape(kept), trial_axis).reshape(node.shape)
 
     def _scattered(self, node: Node) -> View:
-        start, where, updates = node.inputs
-        with jax.core.eval_context():
-            # The transpose of adding is reading, and it tells where each update goes. Those that are dropped read 0.
-            zeros = np.zeros(start.shape, node.dtype)
-            targets = indices(node, where)
-            _, pull = jax.vjp(lambda x: node.compute(zeros, targets, x)[0], np.zeros(updates.shape, node.dtype))
-            goes = np.asarray(pull(np.arange(1, node.size + 1, dtype=node.dtype).reshape(node.shape))[0], int) - 1
+        start, _, updates = node.inputs
+        goes = scatter_targets(node)
         (first,), trial_axis = self._places([start], start.shape, node)
         if trial_axis is None or (goes < 0).any() or node.size >= 2**24:
             raise refusal(node)

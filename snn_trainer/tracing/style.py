@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple
 
 import brainpy.math as bm
+import brainstate
 import brainunit as u
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from ..fingerprints import is_library
 from ..networks.mode import Mode
 from . import calling
 from .calling import Calling, InputShape
-from .step import Observed, arrays_of
+from .step import Observed, arrays_of, touch
 
 
 class StatePlace(NamedTuple):
@@ -54,8 +55,8 @@ class Style(ABC):
         self.net = net
         self.progress = bm.Variable(1.0)
         self.output = how.output
-        self.roles = calling.roles(type(net).update)
-        self._input_unit = how.input_unit
+        self.roles = calling.roles(type(net).update, has_input=how.simulated != 0 and not how.assigned)
+        self._how = how
         if how.input_unit is not None and "input" not in self.roles:
             raise InputError("The network's update takes no input, so input_unit has no use.")
 
@@ -143,12 +144,22 @@ class Style(ABC):
             rows = values.reshape(len(x), -1) if values.shape[:1] == (len(x),) else values.reshape(1, -1)
             return jnp.broadcast_to(rows, (len(x), rows.shape[1]))
 
-        given = shape(x) if self._input_unit is None else shape(x) * self._input_unit
+        first = 0
+        for path, channels in self._how.assigned:
+            self._change(
+                path, jnp.broadcast_to(x[:, first : first + channels], (len(x), self.states[path].size)), False
+            )
+            first += channels
         with ExitStack() as stack:
             for target, values in stimuli:
-                self._add(target, values) if isinstance(target, str) else stack.enter_context(target.stimulated(values))
+                if isinstance(target, str):
+                    self._change(target, values, adds=True)
+                else:
+                    stack.enter_context(target.stimulated(values))
             earlier = [flat(read()) for read in senders]
-            result = self.step(i, given)
+            result = self.step(i, self._with_unit(shape(x)))
+        if self._how.simulated is not None and self.output is None and not hasattr(result, "shape"):
+            result = jnp.zeros((len(x), 1), bool)  # Like any spikes that are returned, these are not kept.
         is_state = self.output in self.states and not (isinstance(result, Mapping) and self.output in result)
         output = flat(self.read(self.output)) if is_state else calling.plain(calling.chosen(result, self.output))  # type: ignore[arg-type]
         if not isinstance(output, jax.Array) or not output.ndim or len(output) != len(x):
@@ -160,14 +171,18 @@ class Style(ABC):
     def _arguments(self, i: jax.Array, time: Any, x: Any) -> list[Any]:
         return [{"time": time, "index": i, "input": x}[role] for role in self.roles]
 
-    def _add(self, path: str, values: jax.Array) -> None:
-        """In the state's own unit."""
+    def _with_unit(self, x: jax.Array) -> Any:
+        return x if self._how.input_unit is None else x * self._how.input_unit
+
+    def _change(self, path: str, values: jax.Array, adds: bool) -> None:
+        """Add to a state, or set it, in its own unit."""
         holder, leaf, _, trial_axis, _ = self.states[path]
         leaves, structure = jax.tree.flatten(holder.value)
         if not jnp.issubdtype(leaves[leaf].dtype, jnp.floating) or leaves[leaf].size != values.size:
             raise InputError(f"A stimulus is added to floats that each trial has to itself, and {path!r} holds others.")
         rows = jnp.moveaxis(leaves[leaf], trial_axis or 0, 0)
-        leaves[leaf] = jnp.moveaxis(rows + values.reshape(rows.shape).astype(rows.dtype), 0, trial_axis or 0)
+        values = values.reshape(rows.shape).astype(rows.dtype)
+        leaves[leaf] = jnp.moveaxis(rows + values if adds else values, 0, trial_axis or 0)
         holder.value = jax.tree.unflatten(structure, leaves)
 
     def _find_states(self, paths: Mapping[int, str]) -> None:
@@ -185,6 +200,38 @@ class Style(ABC):
                 inner = [] if isinstance(holder.value, u.Quantity) else [str(x.key) for x in keys if hasattr(x, "key")]
                 size = math.prod(three) // (1 if axis is None else 3)
                 self.states[".".join([paths[id(holder)], *inner])] = StatePlace(holder, leaf, number, axis, size)
+
+
+def in_each_trial(
+    step: Callable[[Any], Any], x: Any, states: Sequence[brainstate.State], generators: Sequence[Any]
+) -> Any:
+    """Take a ``step`` that is written for one trial, where ``x`` and the states have a first axis of trials.
+
+    Each trial gets its own draws from the random ``generators``.
+    """
+    holders = [*states, *generators]
+
+    def in_one_trial(values: list[Any], x: Any) -> tuple[list[Any], Any]:
+        for holder, value in zip(holders, values, strict=True):
+            holder.restore_value(value)
+        result = step(x)
+        return [state.value for state in states], jax.tree.map(_unwrapped, result, is_leaf=_is_wrapped)
+
+    touch(states)
+    keys = [jax.random.split(generator.split_key(), len(x)) for generator in generators]
+    later_keys = [generator.value for generator in generators]
+    values, result = jax.vmap(in_one_trial)([*(state.value for state in states), *keys], x)
+    for holder, value in zip(holders, [*values, *later_keys], strict=True):
+        holder.restore_value(value)
+    return result
+
+
+def _is_wrapped(value: object) -> bool:
+    return isinstance(value, bm.Array)
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.value if _is_wrapped(value) else value
 
 
 def check_delay(name: str, time: float, length: int, dt: float, substeps: int) -> None:

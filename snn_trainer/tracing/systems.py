@@ -30,13 +30,7 @@ class SystemStyle(Style):
 
     def __init__(self, net: bp.DynamicalSystem, how: Calling) -> None:
         super().__init__(net, how)
-        parts = paths.parts(self.net)
-        self.nodes = {path: part for path, part in parts.items() if isinstance(part, bm.BrainPyObject)}
-        integrators = (vars(node).get("integral") for node in self.nodes.values())
-        steps = (getattr(integrator, "dt", None) for integrator in integrators)
-        self._built_with = [float(dt) for dt in steps if isinstance(dt, Real)]
-        self._built_with += [node.built_dt for node in self.nodes.values() if isinstance(node, Population)]
-        self._overruled: tuple[float, float] | None = None  # BrainPy's global step, and the one that is used instead.
+        self._survey()
         self._check_modes()
         self._check_containers()
         before = {variable: variable.value for variable in paths.variables(net).values()}
@@ -51,24 +45,27 @@ class SystemStyle(Style):
         reset = {path for path, variable in everything.items() if variable.value is not made[path]}
         self.transient = [everything[path] for path in everything if path in reset]
         self.variables = {path: variable for path, variable in everything.items() if path not in reset}
-        self.spiking = {
-            authors_path(path) or "net": node
-            for path, node in self.nodes.items()
-            if isinstance(vars(node).get("spike"), bm.Variable)
-        }
+        self._find_spiking()
         self._find_states(self._state_paths(everything))
         for variable, value in before.items():
             variable.restore_value(value)
         self._check_resets(everything, reset)
 
+    def _survey(self) -> None:
+        self.nodes = _nodes(self.net)
+        self._built_with = _built_with(self.nodes)
+        self._overruled: tuple[float, float] | None = None  # BrainPy's global step, and the one that is used instead.
+
+    def _find_spiking(self) -> None:
+        self.spiking = {
+            authors_path(path) or "net": node
+            for path, node in self.nodes.items()
+            if isinstance(spike := vars(node).get("spike"), bm.Variable) and not isinstance(spike, bm.VariableView)
+        }
+
     def dt(self) -> float | None:
-        own = getattr(self.net, "dt", None)
-        if isinstance(own, Real):
-            return float(own)
-        if self._overruled and self._overruled[0] == bm.get_dt():
-            return self._overruled[1]
-        # BrainPy's default is no sign of what the user meant: it is back as soon as a training_environment ends.
-        return next((float(dt) for dt in (bm.get_dt(), *self._built_with) if dt != _DEFAULT_DT), None)
+        settled = self._overruled[1] if self._overruled and self._overruled[0] == bm.get_dt() else None
+        return _dt(self.net, self._built_with, settled)
 
     def offer_dt(self, dt: float) -> None:
         if (
@@ -179,6 +176,29 @@ class SystemStyle(Style):
                     f"net.{path} has a batch axis, but net.reset leaves it alone, so it would carry over from one "
                     "batch to the next. Set it in a reset_state(self, batch_size) method of the layer that owns it."
                 )
+
+
+def built_dt(net: bp.DynamicalSystem) -> float | None:
+    """The step that a network was built for, if it says."""
+    return _dt(net, _built_with(_nodes(net)), None)
+
+
+def _dt(net: bp.DynamicalSystem, built_with: list[float], settled: float | None) -> float | None:
+    own = getattr(net, "dt", None)
+    if isinstance(own, Real):
+        return float(own)
+    # BrainPy's default is no sign of what the user meant: it is back as soon as a training_environment ends.
+    return settled or next((float(dt) for dt in (bm.get_dt(), *built_with) if dt != _DEFAULT_DT), None)
+
+
+def _nodes(net: bp.DynamicalSystem) -> dict[str, Any]:
+    return {path: part for path, part in paths.parts(net).items() if isinstance(part, bm.BrainPyObject)}
+
+
+def _built_with(nodes: Mapping[str, Any]) -> list[float]:
+    steps = (getattr(vars(node).get("integral"), "dt", None) for node in nodes.values())
+    integrators = [float(dt) for dt in steps if isinstance(dt, Real)]
+    return integrators + [node.built_dt for node in nodes.values() if isinstance(node, Population)]
 
 
 def _trains_first_state(node: object) -> bool:

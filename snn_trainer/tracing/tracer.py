@@ -23,6 +23,7 @@ from .calling import InputShape
 from .exactness import with_exact_products
 from .exprel import with_accurate_slopes
 from .lesions import with_lesions
+from .sparse_layers import with_sparse_products
 from .step import Observed, TracedStep, trace
 from .style import Reader, Style
 
@@ -80,7 +81,7 @@ class StepTracer:
         with self.running(mode), jax.disable_jit(False):
             step = self._in_its_shape(x, partial(self._observe, list(senders.values()), mode), [*amounts, *timed])
             step = replace(step, populations=tuple(senders), kept=mode.states, amounts=tuple(amounts))
-            step = chance.with_own_draws(step, isinstance(self._style.net, Network))
+            step = chance.with_own_draws(with_sparse_products(step), isinstance(self._style.net, Network))
         lesions = [
             (step.populations.index(name), (amount, gate))
             for own, amount, gate in zip(mode.interventions, amounts, gates, strict=True)
@@ -111,26 +112,13 @@ class StepTracer:
         trials, channels = x.shape
         image = self.image if self.image and math.prod(self.image) == channels else None
         known = self._input_shapes.get((channels, self.image))
-        failures = []
-        for shape in [known] if known else calling.input_shapes(channels, image):
-            try:
-                step = trace(
-                    partial(self._style.reset, trials), partial(advance, shape), self._style.transient, x, given
-                )
-            except Exception as error:
-                failures.append((shape, _first_cause(error)))
-                continue
-            self._input_shapes[channels, self.image] = shape
-            return step
-        if refusal := next((error for _, error in failures if isinstance(error, InputError)), None):
-            raise refusal
-        shapes = " or ".join(str((trials, *jax.eval_shape(shape, x).shape[1:])) for shape, _ in failures)
-        cause = failures[0][1]
-        advice = "If it takes images, give trials of shape (T, N, channels, height, width), or with image_shape=."
-        advice = advice if image is None and channels > 1 else ""
-        if isinstance(cause, u.UnitMismatchError | u.DimensionMismatchError):
-            advice = "If its input needs a unit, give the Trainer one, such as input_unit=u.mA."
-        raise StepError(f"The network's step fails on inputs of shape {shapes}", advice) from cause
+
+        def traced(shape: InputShape) -> TracedStep:
+            return trace(partial(self._style.reset, trials), partial(advance, shape), self._style.transient, x, given)
+
+        shape, step = in_its_shape([known] if known else calling.input_shapes(channels, image), x, traced)
+        self._input_shapes[channels, self.image] = shape
+        return step
 
     def _without_tallies(self, step: TracedStep, x: jax.ShapeDtypeStruct) -> TracedStep:
         """A variable that changes in evaluation too is refused; or, if no result depends on it, left as it is."""
@@ -149,6 +137,24 @@ class StepTracer:
             else:
                 weights[i] = step.weights[i]
         return replace(step, results=step.results._replace(weights=weights))
+
+
+def in_its_shape(shapes: list[InputShape], x: Any, traced: Callable[[InputShape], Any]) -> tuple[InputShape, Any]:
+    """The first of these shapes of (trials, channels) inputs that a step can be traced on, and the trace."""
+    failures = []
+    for shape in shapes:
+        try:
+            return shape, traced(shape)
+        except Exception as error:
+            failures.append(_first_cause(error))
+    if refusal := next((error for error in failures if isinstance(error, InputError)), None):
+        raise refusal
+    tried = " or ".join(str(jax.eval_shape(shape, x).shape) for shape in shapes)
+    advice = "If it takes images, give trials of shape (T, N, channels, height, width), or with image_shape=."
+    advice = advice if len(shapes) == 1 and shapes[0].shape == x.shape[1:] != (1,) else ""
+    if isinstance(failures[0], u.UnitMismatchError | u.DimensionMismatchError):
+        advice = "If its input needs a unit, give the Trainer one, such as input_unit=u.mA, or st.simulate 20 * u.mA."
+    raise StepError(f"The network's step fails on inputs of shape {tried}", advice) from failures[0]
 
 
 def _first_cause(error: BaseException) -> BaseException:

@@ -132,6 +132,17 @@ def moved(node: Node, views: Sequence[View | None]) -> View:
     return codes[numbers]
 
 
+def scatter_targets(node: Node) -> np.ndarray:
+    """For each update of a "scatter-add", its flat place in the result, or -1. Exact for up to 2**24 places."""
+    start, where, updates = node.inputs
+    with jax.core.eval_context():
+        # The transpose of adding is reading, and it tells where each update goes. Those that are dropped read 0.
+        zeros = np.zeros(start.shape, node.dtype)
+        targets = indices(node, where)
+        _, pull = jax.vjp(lambda x: node.compute(zeros, targets, x)[0], np.zeros(updates.shape, node.dtype))
+        return np.asarray(pull(np.arange(1, node.size + 1, dtype=node.dtype).reshape(node.shape))[0], int) - 1
+
+
 def indices(node: Node, source: Node) -> np.ndarray:
     values = dataflow.value_of(source)
     if values is None:

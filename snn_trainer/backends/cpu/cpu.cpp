@@ -1,4 +1,4 @@
-// The entry points of the native CPU back end: two for XLA, and those that cpu.py calls itself.
+// The entry points of the native CPU back end: two for XLA, and those that runner.py and stepper.py call.
 // layout.py describes their arguments.
 #include <xla/ffi/api/ffi.h>
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <mutex>
 #include <numeric>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 #include "system.h"
@@ -59,10 +60,10 @@ void clear_from(int step, int trial, Matrix all, const Program& program, const B
 }
 
 // `checkpoints` is (tiles, trials, state without the counts), with no tiles where no backward pass follows.
-void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, ffi::AnyBuffer inputs, Floats parameters,
-                 Floats first_state, ffi::Result<Integers> ticket, ffi::Result<Floats> checkpoints,
+void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Integers tables, ffi::AnyBuffer inputs,
+                 Floats parameters, Floats first_state, ffi::Result<Integers> ticket, ffi::Result<Floats> checkpoints,
                  ffi::Result<Floats> last_state, ffi::RemainingRets kept) {
-  const Program program(Numbers(layout.begin()), parameters.typed_data());
+  const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
   for (size_t i = 0; i < kept.size(); ++i) batch.kept.push_back(kept.get<Floats>(i).value()->typed_data());
   const Shares shares = shares_of(program, batch, lengths);
@@ -109,10 +110,11 @@ void add_up(float* total, const std::vector<Matrix>& parts, int workers) {
 }
 
 // `d_inputs` is empty where the inputs need no gradient, and so is each of `d_kept` that is zero.
-void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, ffi::AnyBuffer inputs, Floats parameters,
-                  Integers ticket, Floats checkpoints, Floats d_last_state, ffi::RemainingArgs d_kept,
-                  ffi::Result<Floats> d_parameters, ffi::Result<Floats> d_inputs, ffi::Result<Floats> d_first_state) {
-  const Program program(Numbers(layout.begin()), parameters.typed_data());
+void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, Integers tables, ffi::AnyBuffer inputs,
+                  Floats parameters, Integers ticket, Floats checkpoints, Floats d_last_state,
+                  ffi::RemainingArgs d_kept, ffi::Result<Floats> d_parameters, ffi::Result<Floats> d_inputs,
+                  ffi::Result<Floats> d_first_state) {
+  const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
   for (size_t i = 0; i < d_kept.size(); ++i) batch.kept.push_back(unless_empty(d_kept.get<Floats>(i).value()));
   batch.d_inputs = unless_empty(*d_inputs);
@@ -168,9 +170,21 @@ constexpr auto guarded = [](auto... arguments) {
   }
 };
 
+// Nor through ctypes.
+template <class Body>
+const char* message_of(Body body) {
+  static thread_local std::string message;
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return (message = error.what()).c_str();
+  }
+}
+
 auto with_batch() {
-  return ffi::Ffi::Bind().Attr<Layout>("layout").Arg<Integers>().Arg<Integers>().Arg<Keys>().Arg<ffi::AnyBuffer>()
-      .Arg<Floats>();
+  return ffi::Ffi::Bind().Attr<Layout>("layout").Arg<Integers>().Arg<Integers>().Arg<Keys>().Arg<Integers>()
+      .Arg<ffi::AnyBuffer>().Arg<Floats>();
 }
 
 }  // namespace
@@ -186,16 +200,19 @@ extern "C" void add_kernel(int64_t hash, void (*forward)(const void*), void (*ba
   Kernels::add(hash, {forward, backward});
 }
 
-// Null if there is not enough memory.
-extern "C" void* open_stepper(const int32_t* layout, const float* parameters, int trials, uint32_t* keys, float* state,
-                              int state_size, const float* inputs, float* const* kept) {
-  try {
-    return new Stepper(Numbers(layout), parameters, trials, keys, {state, state_size}, inputs, kept);
-  } catch (const std::exception&) {
-    return nullptr;
-  }
+// These two return null, or else the message of what went wrong.
+extern "C" const char* open_stepper(void** stepper, const int32_t* layout, const StepperArrays* arrays) {
+  return message_of([&] { *stepper = new Stepper(Numbers(layout), *arrays); });
 }
 
-extern "C" void advance_stepper(void* stepper, int time) { static_cast<Stepper*>(stepper)->advance(time); }
+extern "C" const char* advance_stepper(void* stepper, int time, int steps) {
+  return message_of([&] { static_cast<Stepper*>(stepper)->advance(time, steps); });
+}
+
+extern "C" int64_t find_spikes(void* stepper, int signal, int trial, const Spike** first) {
+  const std::vector<Spike>& spikes = static_cast<Stepper*>(stepper)->spikes(signal, trial);
+  *first = spikes.data();
+  return spikes.size();
+}
 
 extern "C" void close_stepper(void* stepper) { delete static_cast<Stepper*>(stepper); }

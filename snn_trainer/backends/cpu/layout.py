@@ -1,14 +1,16 @@
-"""A circuit as the CPU's kernels read it: a list of integers, and its arrays packed into two.
+"""A circuit as the CPU's kernels read it: a list of integers, and its arrays packed into three.
 
 Every row is padded to ``padded(width)`` floats.
 
 - The **parameters** are one flat array: for each block its biases, its constants and each term's matrix.
+- The **tables** are each term's ``table``, end to end.
 - The **state** has a row for each trial: each block's states, each delay line from the newest step on, then the counts.
 - program.h reads the **numbers** in the order in which they are written here.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,7 @@ import numpy as np
 from ...circuit import terms
 from ...circuit.core import INPUT, Block, Circuit, State
 from ...circuit.plan import Stage, plan, sent_by
+from ...errors import InputError
 
 _GROUP = 8  # As in matrix.h.
 # All in floats.
@@ -37,15 +40,15 @@ def padded(width: int) -> int:
     return 16 * (-(-width // 16) | 1)
 
 
-def _pad(values: jax.Array) -> jax.Array:
+def _pad(values: jax.Array, xp: ModuleType = jnp) -> jax.Array:
     width = values.shape[-1]
-    return jnp.pad(values.astype(jnp.float32), [(0, 0)] * (values.ndim - 1) + [(0, padded(width) - width)])
+    return xp.pad(values.astype(jnp.float32), [(0, 0)] * (values.ndim - 1) + [(0, padded(width) - width)])
 
 
 def _is_worth_hoisting(term: terms.Term, block: Block) -> bool:
     """Whether keeping its weights in the cache over a tile saves more than keeping its sums there from step to step."""
     size = sum(leaf.size for leaf in jax.tree.leaves(term))
-    return size > max(_SMALL_MATRIX, _GROUP * block.width) or term.reach > term.delay
+    return term.gains_from_tiles and (size > max(_SMALL_MATRIX, _GROUP * block.width) or term.reach > term.delay)
 
 
 def _schedule(circuit: Circuit) -> list[Stage]:
@@ -72,13 +75,22 @@ def _matrices(block: Block) -> Iterator[jax.Array]:
     yield from (matrix for term in block.terms() if (matrix := term.matrix()) is not None)
 
 
-def matrices(circuit: Circuit) -> list[list[jax.Array]]:
-    """For each block, the arrays that go into the parameters."""
-    return [list(_matrices(block)) for block in circuit.blocks]
+def matrices(circuit: Circuit) -> list[jax.Array]:
+    """The arrays that go into the parameters."""
+    return [matrix for block in circuit.blocks for matrix in _matrices(block)]
 
 
 def pack(arrays: Sequence[jax.Array]) -> jax.Array:
     return jnp.concatenate([_pad(array).ravel() for array in arrays])
+
+
+def _tables(circuit: Circuit) -> list[list[jax.Array | None]]:
+    widths = circuit.widths()
+    return [[term.table(widths.get(term.source, 0)) for term in block.terms()] for block in circuit.blocks]
+
+
+def tables(circuit: Circuit) -> jax.Array:
+    return jnp.concatenate([jnp.zeros(0, jnp.int32), *jax.tree.leaves(_tables(circuit))])
 
 
 class Layout:
@@ -90,11 +102,18 @@ class Layout:
         carried: the floats of a trial's state, without the counts.
     """
 
-    def __init__(self, circuit: Circuit, arrays: list[list[jax.Array]], steps: int, trials: int) -> None:
-        self._circuit = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.float32), circuit)
+    def __init__(self, circuit: Circuit, steps: int, trials: int) -> None:
+        self._circuit, arrays, own_tables = jax.eval_shape(
+            lambda: (circuit, [list(_matrices(block)) for block in circuit.blocks], _tables(circuit))
+        )
+        ends = accumulate((0 if table is None else table.size for own in own_tables for table in own), initial=0)
+        self._table_offsets = [[next(ends) for _ in own] for own in own_tables]
         self._shapes = [array.shape for own in arrays for array in own]
         self._first_matrix = [0, *accumulate(map(len, arrays))]
         self._offsets = [0, *accumulate(rows * padded(width) for rows, width in self._shapes)]
+        if max(self._offsets[-1], next(ends)) >= 2**31:
+            raise InputError(f"The kernels count weights in 32 bits, and this network has {self._offsets[-1]:,}.")
+        self.matrices = len(self._shapes)
         self._depths = circuit.depths()
         self.kinds = kinds(circuit)
         self.widths = circuit.widths()
@@ -127,10 +146,11 @@ class Layout:
             for start, (rows, width) in zip(self._offsets, self._shapes, strict=False)
         ]
 
-    def pack_state(self, state: State) -> jax.Array:
-        parts = [_pad(values) for own in state.blocks for values in own]
-        parts += [_pad(state.lines[name]).swapaxes(0, 1).reshape(self.trials, -1) for name in self._lines]
-        return jnp.concatenate([*parts, jnp.zeros((self.trials, self.state_size - self.carried), jnp.float32)], axis=1)
+    def pack_state(self, state: State, xp: ModuleType = jnp) -> jax.Array:
+        """``xp`` is NumPy where nothing is to be compiled."""
+        parts = [_pad(values, xp) for own in state.blocks for values in own]
+        parts += [_pad(state.lines[name], xp).swapaxes(0, 1).reshape(self.trials, -1) for name in self._lines]
+        return xp.concatenate([*parts, xp.zeros((self.trials, self.state_size - self.carried), xp.float32)], axis=1)
 
     def unpack_state(self, packed: jax.Array) -> tuple[State, dict[str, jax.Array]]:
         """The state, and the counts."""
@@ -186,6 +206,7 @@ class Layout:
         numbers = [block.width, len(block.rest), first_output, len(block.outputs), self._states[index]]
         numbers += [self._offsets[biases], self._offsets[constants], len(block.constants)]
         numbers += [*trained[constants : matrix + 1], len(block.ports)]
+        table_offsets = iter(self._table_offsets[index])
         for port in block.ports:
             numbers.append(len(port.terms))
             for term in port.terms:
@@ -197,5 +218,5 @@ class Layout:
                     numbers += [trained[matrix], self._offsets[matrix], padded(self._shapes[matrix][1])]
                 else:
                     numbers += [False, 0, 0]
-                numbers += term.numbers()
+                numbers += [next(table_offsets), *term.numbers()]
         return numbers

@@ -18,6 +18,10 @@ class ForwardTile : public Tile {
   void write(const Wire& wire, const Signal& signal, Matrix state) const {
     for (int t = 0; t < steps_.end; ++t) {
       if (wire.count >= 0) signal.at(t).add_to_rows(state.from(0, wire.count), alive_[t]);
+      for (int row = 0; wire.count >= 0 && batch_.spikes && row < alive_[t]; ++row) {
+        auto& spikes = batch_.spikes[(&wire - program_.wires.data()) * batch_.trials + group_->trials[row]];
+        signal.at(t).for_each(row, [&](int i, float x) { spikes.push_back({steps_.origin + t, i, x}); });
+      }
       for (int row = 0; wire.kept >= 0 && row < alive_[t]; ++row)
         signal.at(t).copy_row(row, batch_.kept[wire.kept] + place(t, row, wire.width));
     }

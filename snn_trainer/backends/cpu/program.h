@@ -59,12 +59,13 @@ struct Program {
   int blocks = 0, ports = 0;
   size_t scratch_size = 0;
   const float* parameters;
+  const int32_t* tables;
   std::vector<Wire> wires;
   std::vector<Stage> stages;
 
-  Program(Numbers numbers, const float* parameters)
+  Program(Numbers numbers, const float* parameters, const int32_t* tables)
       : threads(numbers.next()), steps(numbers.next()), tile(numbers.next()), group(numbers.next()),
-        parameters(parameters), wires(numbers.next()) {
+        parameters(parameters), tables(tables), wires(numbers.next()) {
     for (Wire& wire : wires)
       wire = {numbers.next(), numbers.next(), bool(numbers.next()), bool(numbers.next()),
               numbers.next(), numbers.next(), numbers.next()};
@@ -117,6 +118,7 @@ struct Program {
     connection.is_trained = numbers.next();
     connection.offset = numbers.next();
     connection.weights = {parameters + connection.offset, numbers.next()};
+    connection.table = tables + numbers.next();
     return make_term<ST_TERMS>(kind, connection, numbers);
   }
 };

@@ -6,7 +6,6 @@ The runtime, cpu.cpp, is compiled once and serves every circuit. Each block's fu
 import ctypes
 import hashlib
 import os
-import weakref
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from ...batch import Inputs, SpikeList
@@ -43,7 +41,7 @@ def runtime_source(kinds: Sequence[type[Term]]) -> str:
 
 
 @cache
-def _runtime(kinds: Sequence[type[Term]]) -> tuple[ctypes.CDLL, str]:
+def runtime(kinds: Sequence[type[Term]]) -> tuple[ctypes.CDLL, str]:
     """The library, and the name that prefixes its FFI targets."""
     source = runtime_source(kinds)
     library = build.cpu_library(source)
@@ -63,10 +61,10 @@ def load(circuit: Circuit) -> list[int]:
     kinds = layout.kinds(circuit)
     if missing := sorted({source for source in sources if (kinds, source) not in _loaded}):
         with ThreadPoolExecutor(threads()) as pool:
-            runtime = pool.submit(_runtime, kinds)
+            built = pool.submit(runtime, kinds)
             libraries = pool.map(build.cpu_library, [build.expand("cpu/block.cpp", source) for source in missing])
             for source, library in zip(missing, libraries, strict=True):
-                runtime.result()[0].add_kernel(ctypes.c_int64(_hash(source)), library.forward, library.backward)
+                built.result()[0].add_kernel(ctypes.c_int64(_hash(source)), library.forward, library.backward)
                 _loaded.add((kinds, source))
     return [_hash(source) for source in sources]
 
@@ -76,80 +74,16 @@ def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
         inputs = jnp.asarray(inputs.positions, jnp.int32)
     elif inputs.dtype != jnp.uint8:
         inputs = jnp.asarray(inputs, jnp.float32)
-    matrices = layout.matrices(circuit)
-    places = Layout(circuit, matrices, span.steps, len(span.lengths))
+    places = Layout(circuit, span.steps, len(span.lengths))
     last_state, *kept = _fused(
         _Call(places, load(circuit), threads()),
-        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), span.keys),
+        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), span.keys, layout.tables(circuit)),
         inputs,
-        [jnp.asarray(matrix, jnp.float32) for own in matrices for matrix in own],
+        [jnp.asarray(matrix, jnp.float32) for matrix in layout.matrices(circuit)],
         places.pack_state(state),
     )
     state, counts = places.unpack_state(last_state)
     return Trace.of(circuit, dict(zip(places.kept, kept, strict=True)), counts, state)
-
-
-_packed = jax.jit(layout.pack)
-
-
-class Stepper:
-    """Advances ``trials`` by one step a call, without JAX."""
-
-    def __init__(self, circuit: Circuit, trials: int) -> None:
-        matrices = layout.matrices(circuit)
-        flat = [matrix for own in matrices for matrix in own]
-        places = Layout(circuit, matrices, 1, trials)
-        numbers = places.numbers(load(circuit), 1, [False] * len(flat))
-        # The kernels hold on to these arrays.
-        self._parameters = np.array(_packed(flat))
-        self._state = np.zeros((trials, places.state_size), np.float32)
-        self._keys = np.zeros(trials, np.uint32)
-        self._inputs = np.empty((trials, circuit.channels), np.float32)
-        self._kept = {name: np.empty((trials, places.widths[name]), np.float32) for name in places.kept}
-        self._outputs = [self._kept[name] for name in circuit.outputs]
-
-        library, _ = _runtime(places.kinds)
-        library.open_stepper.restype = ctypes.c_void_p
-        kept = np.array([array.ctypes.data for array in self._kept.values()], np.uintp)
-        address = library.open_stepper(
-            numbers.ctypes,
-            self._parameters.ctypes,
-            trials,
-            self._keys.ctypes,
-            self._state.ctypes,
-            places.state_size,
-            self._inputs.ctypes,
-            kept.ctypes,
-        )
-        if not address:
-            raise MemoryError(f"There is no room to stream {trials} trials.")
-        self._advance = partial(library.advance_stepper, ctypes.c_void_p(address))
-        weakref.finalize(self, library.close_stepper, ctypes.c_void_p(address))
-        self._pack_state = jax.jit(places.pack_state)
-        self._unpack_state = places.unpack_state
-
-    def load(self, circuit: Circuit) -> None:
-        """Take the weights of a circuit of the same structure."""
-        self._parameters[:] = _packed([matrix for own in layout.matrices(circuit) for matrix in own])
-
-    def begin(self, state: State, keys: np.ndarray) -> None:
-        self.state = state
-        self.time = 0
-        self._keys[:] = keys
-
-    @property
-    def state(self) -> State:
-        return self._unpack_state(self._state)[0]  # type: ignore[arg-type]
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self._state[:] = self._pack_state(state)
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        self._inputs[:] = x
-        self._advance(self.time)
-        self.time += 1
-        return np.concatenate(self._outputs, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +93,7 @@ class _Call:
     threads: int
 
     def kernel(self, name: str, results: Sequence[Any], trained: Sequence[bool], *arrays: jax.Array) -> Any:
-        call = jax.ffi.ffi_call(f"{_runtime(self.places.kinds)[1]}.{name}", results, vmap_method="sequential")
+        call = jax.ffi.ffi_call(f"{runtime(self.places.kinds)[1]}.{name}", results, vmap_method="sequential")
         return call(*arrays, layout=self.places.numbers(self.kernels, self.threads, trained))
 
     def forward(self, arguments: tuple, matrices: int, state: jax.Array, tiles: int) -> Sequence[jax.Array]:

@@ -47,6 +47,14 @@ ST_INLINE Real multiply_add(Real a, Real b, Real c) {
 #endif
 }
 
+ST_INLINE float multiply_add(float a, float b, float c) {
+#if defined(__FMA__) || defined(__aarch64__)
+  return __builtin_fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 ST_INLINE void add_to(float* to, Real x) { store(to, load(to) + x); }
 
 // For arrays without padding: these touch no more than `count` floats.

@@ -8,6 +8,11 @@ class Numbers {
  public:
   explicit Numbers(const int32_t* first) : next_(first) {}
   int32_t next() { return *next_++; }
+  float next_float() {
+    float value;
+    std::memcpy(&value, next_++, sizeof value);
+    return value;
+  }
 };
 
 // Steps `first` to `end` of a tile.
@@ -49,6 +54,7 @@ struct Connection {
   bool is_trained;
   ptrdiff_t offset;  // Of its weights in the parameters, and of their gradient.
   ConstMatrix weights;
+  const int32_t* table;
 };
 
 class Term : public Connection {

@@ -14,12 +14,18 @@ struct Inputs {
   ptrdiff_t capacity;
 };
 
+struct Spike {
+  int32_t step, neuron;
+  float value;
+};
+
 struct Batch {
   int start, trials;
   const uint32_t* keys;
   Inputs inputs;
   std::vector<float*> kept;  // Each (steps, trials, width): the results, or their gradients, which may be null.
   float* d_inputs;           // Null where they need no gradient.
+  std::vector<Spike>* spikes;  // For each signal and trial. Null unless counted signals are listed too.
 };
 
 class Tile {
@@ -138,7 +144,7 @@ class Tile {
     Signal& signal = signals_[Program::INPUT];
     const int channels = program_.wires[Program::INPUT].width;
     if (inputs.counts) return read_dense_inputs(inputs.counts, signal, channels);
-    if (inputs.values) return read_dense_inputs(inputs.values, signal, channels);
+    if (inputs.values || !channels) return read_dense_inputs(inputs.values, signal, channels);
     const int64_t base = int64_t(steps_.origin) * channels;
     const int32_t *next[GROUP], *ends[GROUP];
     for (int row = 0; row < alive_[0]; ++row) {

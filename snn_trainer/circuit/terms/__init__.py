@@ -4,6 +4,21 @@ from .base import KINDS, Past, Term, static
 from .convolution import Convolution
 from .dense import Dense
 from .route import Filter, Route
-from .sourceless import Clock, Normal, Uniform
+from .sourceless import Clock, Normal, PoissonCounts, Uniform
+from .sparse import Sparse
 
-__all__ = ["KINDS", "Clock", "Convolution", "Dense", "Filter", "Normal", "Past", "Route", "Term", "Uniform", "static"]
+__all__ = [
+    "KINDS",
+    "Clock",
+    "Convolution",
+    "Dense",
+    "Filter",
+    "Normal",
+    "Past",
+    "PoissonCounts",
+    "Route",
+    "Sparse",
+    "Term",
+    "Uniform",
+    "static",
+]

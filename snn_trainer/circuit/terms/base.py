@@ -42,9 +42,11 @@ class Term(ABC):
         delay: in steps. 0 reads this step's value, so the source must come earlier in the circuit.
         weights: the synapses, if it has any. ``cost`` counts those that are not zero.
         primitive: the operation of JAX, on a signal and on weights, that ``read`` turns into this term.
+        gains_from_tiles: whether many steps' products at once are quicker, because they share each fetch of a weight.
     """
 
     primitive: ClassVar[str | None] = None
+    gains_from_tiles: ClassVar[bool] = True
 
     def __getattr__(self, name: str) -> Any:
         """The value of a field that this kind does not have."""
@@ -91,11 +93,19 @@ class Term(ABC):
         """The weights as the twins read them, in two axes."""
         return self.weights
 
-    # For counts, exchange and users' networks. The first three defaults suit any linear map of one step's signal.
+    def table(self, sources: int) -> jax.Array | None:
+        """int32 values that are too many for ``numbers``, such as wiring. In an export they follow those."""
+        return None
+
+    # For counts, exchange and users' networks. The defaults suit any linear map of one step's signal.
 
     def synapses(self) -> np.ndarray:
         """True for each of ``weights`` that is a synapse, and not a zero that only fills the array."""
         return np.ones(self.weights.shape, bool)
+
+    def pairs_without_synapse(self, sources: int, targets: int) -> np.ndarray:
+        """For each source neuron, the weights that a full matrix would have and ``weights`` leaves out."""
+        return np.zeros(sources, int)
 
     def fan_out(self, present: np.ndarray, sources: int, targets: int) -> np.ndarray:
         """For each source neuron, the number of targets that it reaches through the weights that are ``present``."""

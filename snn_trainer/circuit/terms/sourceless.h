@@ -28,6 +28,17 @@ inline void Normal(Target to, Moment now, const int32_t* numbers) {
   }
 }
 
+inline void PoissonCounts(Target to, Moment now, const int32_t* numbers) {
+  float weight;
+  memcpy(&weight, numbers + 1, sizeof weight);
+  for (int32_t i = 0; i < to.width; ++i) {
+    const int32_t level = draw(now, numbers[0], i) >> 8;
+    int32_t more = 0;
+    while (more < numbers[3] && level >= numbers[4 + more]) ++more;
+    to.values[i] += weight * (numbers[2] + more);
+  }
+}
+
 inline void Clock(Target to, Moment now, const int32_t*) {
   for (int32_t i = 0; i < to.width; ++i) to.values[i] += now.step;
 }
@@ -78,13 +89,11 @@ class Uniform : public Term {
 
 class Normal : public Term {
   const uint32_t stream_;
-  float scale_;
+  const float scale_;
 
  public:
-  Normal(const Connection& connection, Numbers& numbers) : Term(connection), stream_(numbers.next()) {
-    const int32_t bits = numbers.next();
-    std::memcpy(&scale_, &bits, sizeof bits);
-  }
+  Normal(const Connection& connection, Numbers& numbers)
+      : Term(connection), stream_(numbers.next()), scale_(numbers.next_float()) {}
 
   int64_t add(Frames port, const Signal&, const Steps& steps) const override {
     add_draws(port, width, stream_, steps, [scale = scale_](Bits bits) {
@@ -94,6 +103,29 @@ class Normal : public Term {
       return scale * op::sqrt(-2 * logarithm((level(bits) + 1) * (1 / LEVELS))) * sine;
     });
     return 12 * vectors_in(width) * steps.alive[steps.first] * (steps.end - steps.first);
+  }
+};
+
+class PoissonCounts : public Term {
+  const uint32_t stream_;
+  const float weight_;
+  const int fewest_;
+  std::vector<int32_t> levels_;
+
+ public:
+  PoissonCounts(const Connection& connection, Numbers& numbers)
+      : Term(connection), stream_(numbers.next()), weight_(numbers.next_float()), fewest_(numbers.next()),
+        levels_(numbers.next()) {
+    for (int32_t& level : levels_) level = numbers.next();
+  }
+
+  int64_t add(Frames port, const Signal&, const Steps& steps) const override {
+    add_draws(port, width, stream_, steps, [this](Bits bits) {
+      Mask count = Mask{} + fewest_;
+      for (const int32_t level : levels_) count -= (Mask)(bits >> 8) >= level;  // True is -1.
+      return weight_ * __builtin_convertvector(count, Real);
+    });
+    return int64_t(levels_.size()) * vectors_in(width) * steps.alive[steps.first] * (steps.end - steps.first);
   }
 };
 
