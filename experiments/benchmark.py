@@ -10,11 +10,12 @@ import os
 import statistics
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from bench import report
-from bench.workloads import AGAINST_PEERS, OWN_NETWORKS, WORKLOADS
+from bench.workloads import AGAINST_PEERS, OWN_NETWORKS, SIMULATIONS, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 PEERS = {
@@ -23,13 +24,18 @@ PEERS = {
     "jaxpike": ("hoisted", "unrolled", "remat", "checkpointed"),
     "spikingjelly": ("stepped", "hoisted"),
     "snntorch": ("stepped", "hoisted"),
+    "brian2": ("float64", "float32"),  # For the simulations alone.
 }
-SCALED = ("long-10x-steps", "long-10x-trials")  # These take their turns with "long", which they are compared with.
+SPARSE_PRODUCTS = ("segment_sum", "BCOO", "brainevent")
+# These take their turns with the workload that they are compared with.
+SCALED = {"long": ("long-10x-steps", "long-10x-trials"), "sparse": ("sparse-10x-neurons", "sparse-batch-8")}
+MOST_TURNS = {"long-20000": 3, "sparse": 2}
 # Our own contenders, as (back end, set-up), where they are not just both back ends through fit.
 OURS = {
     "speech": [("native", "fit"), ("native", "Network"), ("loop", "fit")],
     "two-areas": [("native", "feedback"), ("loop", "feedback")],
     "stream": [("native", "stream")],
+    **{name: [("native", "simulate")] for name in SIMULATIONS},
     "long-20000": [("native", "fit"), ("native", "remat"), ("loop", "fit"), ("loop", "remat")],
     **{f"own-{name}": [("native", "fit"), ("brainpy", "stepped")] for name in OWN_NETWORKS},
 }
@@ -71,8 +77,8 @@ def python_with(package: str, pythons: list[str]) -> str | None:
     return next((python for python in pythons if subprocess.run([python, "-c", probe]).returncode == 0), None)
 
 
-def best_setup(python: str, name: str, workload: str, weights: Path) -> Worker:
-    tried = [Worker(python, name, setup, workload, weights) for setup in PEERS[name]]
+def best_setup(python: str, name: str, workload: str, *weights: Path) -> Worker:
+    tried = [Worker(python, name, setup, workload, *weights) for setup in PEERS[name]]
     rounds = [[worker.turn() for worker in tried] for _ in range(2)]
     times = {worker: min(turns) for worker, turns in zip(tried, zip(*rounds, strict=True), strict=True)}
     best = min(tried, key=times.__getitem__)
@@ -94,14 +100,18 @@ def contenders(workload: str, args: argparse.Namespace, peers: dict[str, str]) -
     workers = [Worker(sys.executable, name, setup, workload, *paths) for name, setup in own]
     if args.earlier and workload in (*AGAINST_PEERS, "tiny") and not WORKLOADS[workload].images:
         workers.append(Worker(sys.executable, "earlier", "fit", workload, source=args.earlier))
-    if workload in AGAINST_PEERS and peers:
+    if workload in SIMULATIONS and "brian2" in peers:
+        workers.append(best_setup(peers["brian2"], "brian2", workload))
+    if workload in (*AGAINST_PEERS, "sparse") and peers.keys() - {"brian2"}:
         from bench import ours
 
         weights = (args.out / f"{workload}-weights.npz").resolve()
         ours.save_weights(WORKLOADS[workload], weights)
-        workers += [best_setup(python, name, workload, weights) for name, python in peers.items()]
-    if workload == "long":
-        workers += [Worker(sys.executable, "native", "fit", scaled) for scaled in SCALED]
+        if workload == "sparse":
+            workers += [Worker(sys.executable, "jax", product, workload, weights) for product in SPARSE_PRODUCTS]
+        else:
+            workers += [best_setup(python, x, workload, weights) for x, python in peers.items() if x != "brian2"]
+    workers += [Worker(sys.executable, "native", "fit", scaled) for scaled in SCALED.get(workload, ())]
     return workers
 
 
@@ -113,7 +123,7 @@ def main(args: argparse.Namespace) -> None:
     rows = []
     for workload in args.workloads:
         workers = contenders(workload, args, {name: python for name, python in found.items() if python})
-        for _ in range(min(args.repeats, 3) if workload == "long-20000" else args.repeats):
+        for _ in range(min(args.repeats, MOST_TURNS.get(workload, args.repeats))):
             for worker in workers:
                 worker.row["turns"].append(worker.turn())
         done = [worker.finish() | {"ms": statistics.median(worker.row["turns"])} for worker in workers]
@@ -126,8 +136,12 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    names = [*AGAINST_PEERS, "fsdd", *(name for name in WORKLOADS if name not in (*AGAINST_PEERS, *SCALED))]
-    names += [f"own-{name}" for name in OWN_NETWORKS]
+    names = [
+        *AGAINST_PEERS,
+        "fsdd",
+        *(name for name in WORKLOADS if name not in (*AGAINST_PEERS, *chain(*SCALED.values()))),
+    ]
+    names += [f"own-{name}" for name in OWN_NETWORKS] + list(SIMULATIONS)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workloads", nargs="+", choices=names, help="default: all; fsdd only with --data")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all that are found")

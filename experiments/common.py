@@ -54,6 +54,6 @@ def fit_and_test(
     }
 
 
-def parameters(net: st.Stack) -> int:
+def parameters(net: st.Network) -> int:
     """How many numbers are trained."""
     return sum(int(variable.size) for variable in net.train_vars().unique().values())

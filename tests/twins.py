@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import toys
+from scipy import sparse
 
 import snn_trainer as st
 
@@ -43,13 +44,13 @@ def stack(layer=st.Spiking):
     return st.Stack(hidden, st.Readout(9, 1, tau=READOUT_TAU, weights=OUT, frozen=("bias", "tau")))
 
 
-def network():
+def network(form=np.asarray):
     populations = {
         "cells": st.Population(9, st.LIF(tau=TAU, surrogate=SPIKE), noise=NOISE, frozen=("bias", "tau")),
         "answer": st.Population(1, st.Leaky(tau=READOUT_TAU), frozen=("bias", "tau")),
     }
     ends = [("input", "cells", INTO), ("cells", "cells", BACK), ("cells", "answer", OUT)]
-    return st.Network(5, populations, [st.Projection(a, b, weights=w) for a, b, w in ends], "answer")
+    return st.Network(5, populations, [st.Projection(a, b, weights=form(w)) for a, b, w in ends], "answer")
 
 
 class Subclassed(st.Spiking):
@@ -115,6 +116,7 @@ class Unfusable(System):
 KINDS = {
     "`Stack`": stack,
     "`Network`": network,
+    "Sparse": lambda: network(sparse.csr_array),
     "Subclassed layer": lambda: stack(Subclassed),
     "Imported": imported,
     "`DynamicalSystem`": System,
@@ -123,7 +125,7 @@ KINDS = {
 }
 HAND_WRITTEN = ("`DynamicalSystem`", "`nn.Module`", "Unfused")
 NAMES = {kind: ("net", "V") if kind in HAND_WRITTEN else ("layers.0", "layers.0.v") for kind in KINDS}
-NAMES["`Network`"] = "cells", "cells.v"
+NAMES["`Network`"] = NAMES["Sparse"] = "cells", "cells.v"
 """Of the spiking population, and of its voltage."""
 
 

@@ -9,7 +9,18 @@ import numpy as np
 
 import snn_trainer as st
 
-from .workloads import DECAY, KERNEL, LEARNING_RATE, READOUT_DECAY, READOUT_TAU, STRIDE, TAU, Contender, Workload
+from .workloads import (
+    DECAY,
+    KERNEL,
+    LEARNING_RATE,
+    READOUT_DECAY,
+    READOUT_TAU,
+    SIMULATIONS,
+    STRIDE,
+    TAU,
+    Contender,
+    Workload,
+)
 
 
 def _stack(work: Workload, backend: str) -> st.Stack:
@@ -20,6 +31,7 @@ def _stack(work: Workload, backend: str) -> st.Stack:
     else:
         # Random weights cancel, and no gain would make half of all steps fire. A bias does.
         options: dict[str, Any] = {"bias": np.full(work.sizes[1], 5.8)} if work.firing >= 0.5 else {}
+        options |= {"recurrent_connect": work.synapses / work.sizes[1]} if work.synapses else {}
         layers = [st.Spiking(a, b, cell, recurrent=work.recurrent, **options) for a, b in pairwise(work.sizes[:-1])]
     return st.Stack(*layers, st.Readout(*work.sizes[-2:], tau=READOUT_TAU), backend=backend, calibrate=work.firing)
 
@@ -75,7 +87,24 @@ def save_weights(work: Workload, file: Path) -> None:
         arrays[f"W{i}"] = leak * np.asarray(layer.weights)
         if work.recurrent and layer is not layers[-1]:
             arrays[f"V{i}"] = leak * np.asarray(layer.V.value)
+        if work.synapses and layer is not layers[-1]:
+            arrays["senders"], arrays["receivers"] = layer.recurrent_weights.tocoo().coords
     np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def build_simulation(backend: str, model: str) -> Contender:
+    """Each turn is a whole call of ``simulate``, and each simulated second counts as an update would."""
+    from . import cortex  # An earlier version, which this module also serves, lacks what that one uses.
+
+    net, initial = cortex.coba() if model == "coba" else (cortex.brunel(), {})
+    rates: list[float] = []
+
+    def simulate() -> int:
+        result = st.simulate(net, 1000.0 * SIMULATIONS[model], initial=initial, backend=backend, progress=False)
+        rates[:] = (result.rates(name).mean() * cortex.DT / 1000 for name in result.spikes)
+        return SIMULATIONS[model]
+
+    return Contender(simulate, lambda: rates, st.__version__)
 
 
 def build_fsdd(backend: str, data: Path, run: Path) -> Contender:

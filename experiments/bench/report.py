@@ -49,5 +49,5 @@ def plot(rows: list[Row], path: Path) -> None:
         ax.invert_yaxis()
         ax.margins(x=0.1)
         ax.spines[["top", "right"]].set_visible(False)
-    axes[-1].set_xlabel("Median time of a training step (ms)")
+    axes[-1].set_xlabel("Median time of a training step, or of a simulated second (ms)")
     figure.savefig(path, dpi=120)

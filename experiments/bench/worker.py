@@ -8,7 +8,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from .workloads import WORKLOADS, Contender, load_weights
+from .workloads import SIMULATIONS, WORKLOADS, Contender, load_weights
 
 MODULES = {"brainpy": "plain", "spyx": "jax_peers", "jaxpike": "jax_peers"}
 _TURN_SECONDS = 0.6
@@ -17,6 +17,12 @@ _TURN_SECONDS = 0.6
 def build(name: str, setup: str, workload: str, *paths: str) -> Contender:
     if workload.startswith("own-"):
         return import_module("bench.own_networks").build(name, workload.removeprefix("own-"))
+    if workload in SIMULATIONS and name == "brian2":
+        return import_module("bench.brian").build(setup, workload)
+    if workload in SIMULATIONS:
+        return import_module("bench.ours").build_simulation(name, workload)
+    if name == "jax":
+        return import_module("bench.sparse_peers").build(setup, WORKLOADS[workload], *paths)
     if name not in ("native", "loop", "earlier"):
         module = import_module(f"bench.{MODULES.get(name, 'torch_peers')}")
         return module.build(name, setup, WORKLOADS[workload], load_weights(paths[0]))
@@ -52,7 +58,8 @@ def main() -> None:
     contender, start = build(*sys.argv[1:]), time.perf_counter()
     contender.train()
     first = time.perf_counter() - start
-    contender.train()  # Plain BrainPy compiles again on its second call.
+    if sys.argv[1] != "jax":  # Those steps take half a minute, and compile once.
+        contender.train()  # Plain BrainPy compiles again on its second call.
     reset_peak()  # Making the data and compiling are not the step's memory.
     resting = megabytes("VmRSS")
     say(first_call_s=first, version=contender.version)
@@ -61,8 +68,8 @@ def main() -> None:
             peak = megabytes("VmHWM")
             say(peak_mb=peak, step_mb=peak - resting, firing=contender.firing())
             return
-        updates, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < _TURN_SECONDS:
+        updates, start = 0, contender.clock()
+        while (elapsed := contender.clock() - start) < _TURN_SECONDS:
             updates += contender.train()
         say(ms=1000 * elapsed / updates)
 

@@ -1,5 +1,6 @@
 """The workloads, and the data and weights that every contender gets."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Workload:
     firing: float = 0.025
     batches: int = 8  # In our epoch.
     images: tuple[tuple[int, int, int], ...] = ()  # Where the spiking layers are convolutions: the shapes of `sizes`.
+    synapses: int = 0  # Of each neuron, where the recurrence is sparse.
 
     def data(self, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Bernoulli spikes (T, N, F), targets (N, K), and onsets in the middle half of the trial."""
@@ -54,6 +56,9 @@ AGAINST_PEERS = {
     "ff-nearby": replace(_FF, steps=300, batch=200, sizes=(100, 150, 110, 10)),
     "long-nearby": replace(_LONG, steps=1200, batch=50, sizes=(50, 150, 3)),
 }
+SPARSE = Workload(200, 16, (20, 10_000, 2), recurrent=True, density=0.1, firing=0.01, batches=2, synapses=100)
+SIMULATIONS = {"coba": 10, "brunel": 1}
+"""The seconds of each that a turn simulates."""
 OWN_NETWORKS = ("lif", "synapses", "ei", "handwritten", "state")
 WORKLOADS = AGAINST_PEERS | {
     "two-areas": Workload(400, 64, (40, 128, 128, 2), recurrent=True, density=0.03),
@@ -65,6 +70,9 @@ WORKLOADS = AGAINST_PEERS | {
     "long-10x-steps": replace(_LONG, steps=10_000, batches=4),
     "long-10x-trials": replace(_LONG, batch=640, batches=4),
     "long-20000": replace(_LONG, steps=20_000, batches=1),
+    "sparse": SPARSE,
+    "sparse-10x-neurons": replace(SPARSE, sizes=(20, 100_000, 2), batches=1),
+    "sparse-batch-8": replace(SPARSE, sizes=(20, 100_000, 2), batch=8, batches=1),
 }
 
 
@@ -91,6 +99,7 @@ class Contender(NamedTuple):
     train: Callable[[], int]  # Makes some updates, waits for them, and says how many.
     firing: Callable[[], list[float]]  # Each spiking layer's share of steps with a spike.
     version: str
+    clock: Callable[[], float] = time.perf_counter  # In seconds.
 
 
 def load_weights(file: str) -> list[Weights]:

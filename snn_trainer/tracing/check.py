@@ -82,28 +82,31 @@ def _mismatch(fusion: Fusion, backend: Backend, step: TracedStep, parameters: Se
     """What differs, if anything does. ``step`` is the network's own trace for ``_TRIALS`` trials."""
     steps = _STEPS + max(fusion.outline().depths().values(), default=0)
     lengths = np.array([steps, steps - 3, steps], np.int32)
-    span = Span(0, steps, lengths, np.array([11, 12, 13], np.uint32))  # type: ignore[arg-type]
+    takes_input = step.input in dataflow.ancestors(step.results)
     rng = np.random.default_rng(0)
     # Weights that start at zero would hide all that lies before them.
     parameters = [
         x if x.any() or x.dtype.kind != "f" else rng.uniform(0, 0.1, x.shape).astype(x.dtype) for x in parameters
     ]
 
-    def plain(parameters: Sequence[jax.Array], inputs: jax.Array) -> Trace:
-        return unfused.run(step, parameters, inputs, span, Mode())
+    def plain(parameters: Sequence[jax.Array], inputs: jax.Array, keys: jax.Array) -> Trace:
+        return unfused.run(step, parameters, inputs, Span(0, steps, jnp.asarray(lengths), keys), Mode())
 
-    def fused(parameters: Sequence[jax.Array], inputs: jax.Array) -> Trace:
-        return fusion.run(backend, step, parameters, inputs, span, Mode())
+    def fused(parameters: Sequence[jax.Array], inputs: jax.Array, keys: jax.Array) -> Trace:
+        return fusion.run(backend, step, parameters, inputs, Span(0, steps, jnp.asarray(lengths), keys), Mode())
 
     with jax.core.eval_context(), jax.disable_jit(False), jax.debug_nans(False):
         theirs = _with_gradients(plain, parameters, is_compiled=not _has_large_convolutions(step))
         ours = _with_gradients(fused, parameters, is_compiled=True)
-        for strength in _STRENGTHS:
-            for _ in range(_TRIES):
+        for strength in _STRENGTHS if takes_input else _STRENGTHS[:1]:
+            for attempt in range(_TRIES):
+                keys = np.arange(_TRIALS, dtype=np.uint32) + 11 + attempt * _TRIALS
                 shape = (steps, *step.input.shape)
                 inputs = (strength * rng.uniform(0.5, 1.5, shape) * (rng.random(shape) < 0.3)).astype(np.float32)
-                expected = theirs(inputs)
-                difference = _difference(ours(inputs), expected, theirs(inputs * np.float32(1 + 1e-6)))
+                expected, found = theirs(inputs, keys), ours(inputs, keys)
+                difference = _difference(found, expected, expected)
+                if difference and takes_input:
+                    difference = _difference(found, expected, theirs(inputs * np.float32(1 + 1e-6), keys))
                 if difference is None:
                     break
             if difference or (expected["spikes"] and all(counts.any() for counts in expected["spikes"])):
@@ -124,12 +127,12 @@ def _has_large_convolutions(step: TracedStep) -> bool:
 
 def _with_gradients(
     run: Callable[..., Trace], parameters: Sequence[np.ndarray], is_compiled: bool
-) -> Callable[[np.ndarray], Results]:
+) -> Callable[[np.ndarray, np.ndarray], Results]:
     floats = [i for i, values in enumerate(parameters) if jnp.issubdtype(values.dtype, jnp.floating)]
 
-    def score(chosen: list[jax.Array], others: list[jax.Array], inputs: jax.Array) -> tuple[jax.Array, Trace]:
+    def score(chosen: list[jax.Array], others: list[jax.Array], *batch: jax.Array) -> tuple[jax.Array, Trace]:
         given = dict(enumerate(others)) | dict(zip(floats, chosen, strict=True))
-        result = run(list(given.values()), inputs)._replace(state=None)
+        result = run(list(given.values()), *batch)._replace(state=None)
         # Every output and count has a weight of its own, so that no two errors cancel.
         rng = np.random.default_rng(1)
         arrays = (result.outputs, *jax.tree.leaves(result.counts))
@@ -140,10 +143,10 @@ def _with_gradients(
     # It runs a few times only, so a quick compile is worth more than quick code.
     gradient = jax.jit(jax.grad(score, has_aux=True), compiler_options={"xla_backend_optimization_level": 0})
 
-    def results(inputs: np.ndarray) -> Results:
+    def results(*batch: np.ndarray) -> Results:
         given = [jnp.asarray(values) for values in parameters]
         with jax.disable_jit(not is_compiled):
-            gradients, result = jax.device_get(gradient([given[i] for i in floats], given, jnp.asarray(inputs)))
+            gradients, result = jax.device_get(gradient([given[i] for i in floats], given, *map(jnp.asarray, batch)))
         return {"outputs": [result.outputs], "spikes": list(result.counts.values()), "gradients": gradients}
 
     return results

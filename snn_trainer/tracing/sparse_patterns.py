@@ -57,8 +57,9 @@ def _summed_by_index(node: Node, changing: set[Node], trials: int) -> Node | Non
     if x.shape.count(trials) != 1 or node.shape.count(trials) != 1 or dataflow.value_of(where) is None:
         return None
     comes = np.arange(x.size).reshape(x.shape)
-    for link in (link for link in chain if link.op in _SPREADING):
-        comes = moved(link, [comes, None][: len(link.inputs)])
+    for link in chain:
+        is_moved = link.op in _SPREADING
+        comes = moved(link, [comes, None][: len(link.inputs)]) if is_moved else np.broadcast_to(comes, link.shape)
     goes = scatter_targets(node)
     if comes.shape != goes.shape or (goes < 0).any():
         return None
@@ -100,8 +101,6 @@ def _spread_from(node: Node, changing: set[Node]) -> tuple[list[Node], Node]:
         if len(sources) != 1 or (is_cast and not jnp.issubdtype(node.dtype, jnp.floating)):
             break
         if node.op == "gather" and dataflow.value_of(node.inputs[1]) is None:
-            break
-        if node.op == "mul" and sources[0].shape != node.shape:
             break
         chain.insert(0, node)
         node = sources[0]

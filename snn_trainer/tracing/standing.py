@@ -83,7 +83,8 @@ class StandingModule(Standing, ModuleStyle):
         with brainstate.environ.context(dt=(self.dt() or how.dt or bm.get_dt()) * u.ms):
             known = self._survey()
             with self.running(self.dt(), Mode(noise=True)):  # type: ignore[arg-type]
-                self._mirror(self._stand(self._call))
+                changed = self._stand(self._call)
+            self._mirror(changed)
             with _kept(self.transient):
                 self._find_states(known)
 

@@ -179,6 +179,17 @@ def stream(kind, folder):
     assert_close(first + [step(x) for x in TRIALS.inputs[5:]], outputs)
 
 
+@row("`simulate`")
+def simulate(kind, folder):
+    trials = st.Trials(TRIALS.inputs, dt=1.0)
+    recording = untrained(kind).record(trials, noise=True, seed=3)
+    result = st.simulate(KINDS[kind](), float(trials.steps), trials.inputs, seed=3, states=NAMES[kind][1], dt=1.0)
+    (spikes,), (voltages,) = recording.spikes.values(), recording.voltages.values()
+    assert np.array_equal(result.spike_times(trial=2), np.nonzero(spikes[:, 2]))
+    assert_close(*result.states.values(), voltages)
+    assert_close(result.outputs, recording.outputs)
+
+
 @row("`cost`")
 def cost(kind, folder):
     spikes = twins.in_numpy(TRIALS.inputs)[1]
@@ -207,8 +218,9 @@ def substeps(kind, folder):
 
 @row("`masks`")
 def masks(kind, folder):
-    path = "into" if kind in HAND_WRITTEN else "projections.0.W" if kind == "`Network`" else "layers.0.W"
-    assert_close(trained(twins.trainer(kind, masks={path: np.ones((5, 9))})), trained(twin(kind)))
+    path = "into" if kind in HAND_WRITTEN else "projections.0.W" if NAMES[kind][0] == "cells" else "layers.0.W"
+    mask = np.ones(shared(kind).driver.trained[path].shape)
+    assert_close(trained(twins.trainer(kind, masks={path: mask})), trained(twin(kind)))
 
 
 @row("e-prop")

@@ -79,9 +79,7 @@ def test_a_sparse_graph_equals_its_masked_twin_in_outputs_and_gradients(seed, ba
 
 
 def layered(**options):
-    return st.Stack(
-        st.Spiking(5, 300, st.LIF(), recurrent=True, **options), st.Readout(300, 1), seed=options.get("size", 0)
-    )
+    return st.Stack(st.Spiking(5, 300, st.LIF(), recurrent=True, **options), st.Readout(300, 1))
 
 
 def test_a_mask_that_leaves_little_runs_as_a_list_and_follows_edits():

@@ -39,7 +39,8 @@ void step(const ForwardCall call) {
     const auto at = [=](ptrdiff_t row, int v) { return row * stride + first + v * LANES; };
     Real k[VECTORS][Cell::CONSTANTS + 1], s[VECTORS][Cell::STATES + 1];
     Real in[VECTORS][Cell::PORTS + 1], out[VECTORS][Cell::OUTPUTS + 1];
-    ST_WOVEN ST_EACH(c, CONSTANTS) k[v][c] = load(call.constants + at(c, v));
+    const float* const constants = call.constants - (call.neurons_differ ? 0 : first);
+    ST_WOVEN ST_EACH(c, CONSTANTS) k[v][c] = load(constants + at(c, v));
     for (int row = 0; row < call.rows; ++row) {
       ST_WOVEN ST_EACH(c, STATES) s[v][c] = load(call.state[row] + at(c, v));
       ST_WOVEN ST_EACH(c, PORTS) in[v][c] = load(ports[c] + at(row, v));

@@ -209,6 +209,8 @@ extern "C" const char* advance_stepper(void* stepper, int time, int steps) {
   return message_of([&] { static_cast<Stepper*>(stepper)->advance(time, steps); });
 }
 
+extern "C" void refresh_stepper(void* stepper) { static_cast<Stepper*>(stepper)->take_up_parameters(); }
+
 extern "C" int64_t find_spikes(void* stepper, int signal, int trial, const Spike** first) {
   const std::vector<Spike>& spikes = static_cast<Stepper*>(stepper)->spikes(signal, trial);
   *first = spikes.data();

@@ -9,6 +9,7 @@ struct ForwardCall {
   ConstMatrix state;
   Matrix next_state;
   float* const* outputs;  // Null where they are known already.
+  bool neurons_differ;    // In their constants. If not, the first neurons' are read for all, and stay in the cache.
 };
 
 struct BackwardCall {

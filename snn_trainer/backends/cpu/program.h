@@ -48,6 +48,7 @@ struct Block {
   int state;                    // An offset into a trial's state.
   ptrdiff_t biases, constants;  // Offsets into the parameters.
   std::vector<char> is_trained;  // For each constant.
+  bool neurons_differ;
   std::vector<Port> ports;
 };
 
@@ -55,6 +56,7 @@ using Stage = std::vector<Block>;
 
 struct Program {
   static constexpr int INPUT = 0;
+  static constexpr int WIDE = 512;  // The constants of fewer neurons stay in the nearest cache anyway.
   int threads, steps, tile, group;
   int blocks = 0, ports = 0;
   size_t scratch_size = 0;
@@ -74,6 +76,19 @@ struct Program {
       stage.resize(numbers.next());
       for (Block& block : stage) read_block(block, numbers);
     }
+    compare_neurons();
+  }
+
+  // To be called whenever the parameters have changed.
+  void compare_neurons() {
+    for (Stage& stage : stages)
+      for (Block& block : stage) {
+        block.neurons_differ = block.width < WIDE;
+        for (size_t c = 0; c < block.is_trained.size() && !block.neurons_differ; ++c) {
+          const float* values = parameters + block.constants + c * padded(block.width);
+          block.neurons_differ = std::memcmp(values, values + 1, (block.width - 1) * sizeof(float));
+        }
+      }
   }
 
   template <class Body>

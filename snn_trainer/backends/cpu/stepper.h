@@ -14,7 +14,7 @@ struct StepperArrays {
 };
 
 class Stepper {
-  const Program program_;
+  Program program_;
   const Shares shares_;
   Batch batch_;
   const Matrix state_;
@@ -34,6 +34,8 @@ class Stepper {
     tiles_.reserve(scratch_.size());  // A tile points into itself, so it must not move.
     for (Scratch& own : scratch_) tiles_.emplace_back(program_, batch_, shares_.group_size, own);
   }
+
+  void take_up_parameters() { program_.compare_neurons(); }
 
   void advance(int time, int steps) {
     batch_.start = time;

@@ -49,6 +49,7 @@ class NativeStepper:
     def load(self, circuit: Circuit) -> None:
         parameters, tables = _packed(circuit)
         self._parameters[:] = parameters
+        self._library.refresh_stepper(self._address)
         if not np.array_equal(tables, self._tables):  # The kernels check wiring as they are opened.
             self._tables[:] = tables
             self._close()

@@ -159,7 +159,8 @@ class Tile {
     for (size_t i = 0; i < block.ports.size(); ++i) {
       const Port& port = block.ports[i];
       Sums& sums = sums_[port.index];
-      if (sums.is_known) continue;
+      const bool holds_bias = port.terms.empty() && steps.first > 0 && !sums.current.mask;  // From the step before.
+      if (sums.is_known || holds_bias) continue;
       const float* bias = program_.parameters + block.biases + i * padded(block.width);
       bool is_first = port.is_hoisted == hoisted;
       for (const auto& term : port.terms) {
@@ -179,7 +180,7 @@ class Tile {
     for (int i = 0; i < block.outputs; ++i) outputs_[i] = sent[i].next().data;
     const ForwardCall call{block.width,   alive_[t], program_.parameters + block.constants,
                            ports_.data(), state_before(block, t, state), state_before(block, t + 1, state),
-                           sends ? outputs_.data() : nullptr};
+                           sends ? outputs_.data() : nullptr, block.neurons_differ};
     block.kernel.forward(&call);
     for (int i = 0; i < block.outputs; ++i)
       if (!sent[i].is_restored()) sent[i].push(alive_[t]);

@@ -13,12 +13,21 @@ class Sparse : public Term {
  protected:
   const int32_t *const starts_, *const receivers_;
 
+  // The processor cannot foresee which senders fire, and looks ahead only some way into each one's synapses.
+  ST_INLINE void fetch(int first, int end) const {
+    for (int s = first; s < std::min(end, first + 112) + 15; s += 16)
+      __builtin_prefetch(weights.data + s, 0, 2), __builtin_prefetch(receivers_ + s, 0, 2);
+  }
+
   // Calls body(step, row, first synapse, end, value) for each sender that is not silent.
   template <class Body>
   ST_INLINE void for_senders(const Signal& sent, const Steps& steps, Body body) const {
     for (int t = steps.first; t < steps.end; ++t)
-      for (int row = 0; row < steps.alive[t]; ++row)
-        sent.at(t - delay).for_each(row, [&](int i, float x) { body(t, row, starts_[i], starts_[i + 1], x); });
+      for (int row = 0; row < steps.alive[t]; ++row) {
+        const Frame& frame = sent.at(t - delay);
+        if (!frame.is_dense()) frame.for_each(row, [&](int i, float) { fetch(starts_[i], starts_[i + 1]); });
+        frame.for_each(row, [&](int i, float x) { body(t, row, starts_[i], starts_[i + 1], x); });
+      }
   }
 
   // Silent senders have a gradient too, so every synapse is visited: once, with the trials side by side in a vector.
