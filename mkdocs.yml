@@ -38,6 +38,9 @@ nav:
   - tutorial-decoding.md
   - Networks:
       - networks.md
+      - sparse.md
+      - plasticity.md
+      - simulating.md
       - own-networks.md
       - conformance.md
   - Training:

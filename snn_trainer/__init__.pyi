@@ -40,6 +40,10 @@ from .networks import Readout as Readout
 from .networks import Spiking as Spiking
 from .networks import Stack as Stack
 from .networks import SumPool as SumPool
+from .plasticity import STDP as STDP
+from .plasticity import InhibitorySTDP as InhibitorySTDP
+from .plasticity import Plasticity as Plasticity
+from .plasticity import ThreeFactor as ThreeFactor
 from .recording import Recording as Recording
 from .runs import History as History
 from .runs import TensorBoard as TensorBoard
@@ -49,6 +53,7 @@ from .study import crossvalidate as crossvalidate
 from .training import Classifier as Classifier
 from .training import Regressor as Regressor
 from .training import Trainer as Trainer
+from .training.force import RLS as RLS
 from .training.optimisers import as_scheduler as as_scheduler
 from .training.watch import watch as watch
 from .trials import Augment as Augment

@@ -467,6 +467,12 @@ def _windowed(outputs: ArrayLike, mask: Any) -> tuple[jax.Array, jax.Array]:
     return _select(by_output(outputs), mask), mask
 
 
+def weighed_targets(outputs: jax.Array, targets: ArrayLike | None, mask: Any) -> tuple[jax.Array, jax.Array]:
+    """Targets that broadcast against (T, B, K) outputs, and their weights. Both are 0 where nothing is scored."""
+    outputs, mask = _windowed(outputs, mask)
+    return _compared(outputs, targets, mask)[1:]
+
+
 def _compared(outputs: jax.Array, targets: ArrayLike | None, mask: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Outputs, targets and the mask, all 0 where there is no weight or the target is NaN."""
     targets = _pair(targets, outputs)

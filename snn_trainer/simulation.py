@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Simulation:
         outputs: (T, N, K) at the same times. None where the network has no outputs, or they are only its spikes.
         stride: the steps from one of those values to the next.
         backend: the one that ran it, "native" or "loop".
+        weights: each plastic projection's last, by "source->target": (N, from, to), or a list of sparse arrays.
 
     Example:
         >>> example()
@@ -50,6 +51,7 @@ class Simulation:
     outputs: np.ndarray | None
     stride: int
     backend: str
+    weights: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         rates = "".join(
@@ -104,6 +106,7 @@ class Simulation:
             end_step=end,
             spikes={name: SpikeTrains(x.size, tuple(cut(*own) for own in x.trials)) for name, x in self.spikes.items()},
             states={path: values[rows] for path, values in self.states.items()},
+            weights=self.weights if end == self.end_step else {},
             outputs=None if self.outputs is None else self.outputs[rows],
         )
 
@@ -177,7 +180,8 @@ class Simulation:
         """Write a compressed ``.npz`` that ``np.load`` reads without pickle.
 
         For each population it has ``steps_<name>``, ``neurons_<name>``, and ``sizes_<name>``: the number of neurons,
-        then each trial's number of spikes. States are ``state_<path>``.
+        then each trial's number of spikes. States are ``state_<path>`` and weights ``weights_<name>``. Sparse ones have
+        ``wiring_<name>``, whose columns are their shape, and then each synapse's sender and receiver.
 
         >>> example().save("simulation.npz")
         >>> Simulation.load("simulation.npz").duration
@@ -190,6 +194,11 @@ class Simulation:
         for name, (size, trials) in self.spikes.items():
             arrays[f"steps_{name}"], arrays[f"neurons_{name}"] = map(np.concatenate, zip(*trials, strict=True))
             arrays[f"sizes_{name}"] = [size, *(len(steps) for steps, _ in trials)]
+        for name, weights in self.weights.items():
+            is_sparse = isinstance(weights, list)
+            arrays[f"weights_{name}"] = [own.data for own in weights] if is_sparse else weights
+            if is_sparse:
+                arrays[f"wiring_{name}"] = np.column_stack([weights[0].shape, weights[0].tocoo().coords])
         with atomic(path) as scratch:
             np.savez_compressed(scratch, simulation_format=_FORMAT, **arrays)
 
@@ -212,7 +221,10 @@ class Simulation:
         numbers = {
             name: arrays[name].item() for name in ("dt", "first_step", "end_step", "trials", "stride", "backend")
         }
-        return cls(spikes=spikes, states=group("state_"), outputs=arrays.get("outputs"), **numbers)
+        weights: dict[str, Any] = group("weights_")
+        for name, wiring in group("wiring_").items():
+            weights[name] = [sparse.csr_array((own, wiring[:, 1:]), tuple(wiring[:, 0])) for own in weights[name]]
+        return cls(spikes=spikes, weights=weights, states=group("state_"), outputs=arrays.get("outputs"), **numbers)
 
     def _trains(self, population: str | None) -> SpikeTrains:
         if not self.spikes:

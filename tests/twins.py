@@ -22,16 +22,21 @@ ALPHA, KAPPA = np.float32(np.exp(-1 / TAU)), np.float32(np.exp(-1 / READOUT_TAU)
 SPIKE = st.surrogates.FastSigmoid()
 
 
-def in_numpy(inputs, kept=1.0, currents=0.0, nudges=0.0):
+def in_numpy(inputs, kept=1.0, currents=0.0, nudges=0.0, kind=None):
     """The outputs, spikes and voltages. The other arguments broadcast to (T, N, 9).
 
     ``kept`` is 0 where a neuron sends nothing. ``nudges`` are added to the voltages before each step.
     """
     by_step = [np.broadcast_to(x, (*inputs.shape[:2], 9)) for x in (kept, currents, nudges)]
     v, sent, y, seen = 0.0, np.zeros((inputs.shape[1], 9)), 0.0, []
+    back, x_pre, x_post = BACK + 0 * sent[:, None], 0 * sent, 0 * sent
     for x, kept, current, nudge in zip(np.asarray(inputs, float), *by_step, strict=True):
-        v = ALPHA * (v + nudge) + (1 - ALPHA) * (x @ INTO + sent @ BACK + current)
-        sent = np.where(v > 1, kept, 0.0)
+        v = ALPHA * (v + nudge) + (1 - ALPHA) * (x @ INTO + np.einsum("bi,bij->bj", sent, back) + current)
+        pre, sent = sent, np.where(v > 1, kept, 0.0)
+        if kind == "Plastic":
+            x_pre, x_post = ALPHA * x_pre, ALPHA * x_post
+            back = back + 0.3 * x_pre[..., None] * sent[:, None] - 0.2 * pre[..., None] * x_post[:, None]
+            x_pre, x_post = x_pre + pre, x_post + sent
         v = np.where(v > 1, 0, v)
         y = KAPPA * y + (1 - KAPPA) * (sent @ OUT)
         seen.append((y, sent, v))
@@ -44,13 +49,14 @@ def stack(layer=st.Spiking):
     return st.Stack(hidden, st.Readout(9, 1, tau=READOUT_TAU, weights=OUT, frozen=("bias", "tau")))
 
 
-def network(form=np.asarray):
+def network(form=np.asarray, rule=None):
     populations = {
         "cells": st.Population(9, st.LIF(tau=TAU, surrogate=SPIKE), noise=NOISE, frozen=("bias", "tau")),
         "answer": st.Population(1, st.Leaky(tau=READOUT_TAU), frozen=("bias", "tau")),
     }
     ends = [("input", "cells", INTO), ("cells", "cells", BACK), ("cells", "answer", OUT)]
-    return st.Network(5, populations, [st.Projection(a, b, weights=form(w)) for a, b, w in ends], "answer")
+    projections = [st.Projection(a, b, weights=form(w), plasticity=rule if a == b else None) for a, b, w in ends]
+    return st.Network(5, populations, projections, "answer")
 
 
 class Subclassed(st.Spiking):
@@ -117,6 +123,7 @@ KINDS = {
     "`Stack`": stack,
     "`Network`": network,
     "Sparse": lambda: network(sparse.csr_array),
+    "Plastic": lambda: network(rule=st.STDP(potentiation=0.3, depression=0.2, tau_pre=TAU, tau_post=TAU)),
     "Subclassed layer": lambda: stack(Subclassed),
     "Imported": imported,
     "`DynamicalSystem`": System,
@@ -125,7 +132,7 @@ KINDS = {
 }
 HAND_WRITTEN = ("`DynamicalSystem`", "`nn.Module`", "Unfused")
 NAMES = {kind: ("net", "V") if kind in HAND_WRITTEN else ("layers.0", "layers.0.v") for kind in KINDS}
-NAMES["`Network`"] = NAMES["Sparse"] = "cells", "cells.v"
+NAMES["`Network`"] = NAMES["Sparse"] = NAMES["Plastic"] = "cells", "cells.v"
 """Of the spiking population, and of its voltage."""
 
 

@@ -9,13 +9,17 @@ from brian2 import Hz, ms, second
 from .workloads import SIMULATIONS, Contender
 
 
-def _coba() -> list[b2.BrianObject]:
+def _with_conductances(size: int) -> b2.NeuronGroup:
     equations = """
     dv/dt = (-60 + 20 - v + ge * (0 - v) + gi * (-80 - v)) / (20 * ms) : 1 (unless refractory)
     dge/dt = -ge / (5 * ms) : 1
     dgi/dt = -gi / (10 * ms) : 1
     """
-    cells = b2.NeuronGroup(4000, equations, threshold="v > -50", reset="v = -60", refractory=5 * ms, method="euler")
+    return b2.NeuronGroup(size, equations, threshold="v > -50", reset="v = -60", refractory=5 * ms, method="euler")
+
+
+def _coba() -> list[b2.BrianObject]:
+    cells = _with_conductances(4000)
     cells.v = "-60 + 10 * rand()"
     synapses = (
         b2.Synapses(cells[:3200], cells, on_pre="ge += 0.6"),
@@ -36,6 +40,23 @@ def _brunel() -> list[b2.BrianObject]:
     return [cells, *synapses, b2.PoissonInput(cells, "v", 1000, 20 * Hz, 0.1)]
 
 
+def _vogels() -> list[b2.BrianObject]:
+    cells = _with_conductances(10_000)
+    cells.v = -60
+    excitatory, inhibitory = cells[:8000], cells[8000:]
+    traces = "w : 1\ndxpre/dt = -xpre / (20 * ms) : 1 (event-driven)\ndxpost/dt = -xpost / (20 * ms) : 1 (event-driven)"
+    on_pre = "gi += w\nxpre += 1\nw = clip(w + 0.001 * (xpost - 0.12), 0, 10)"
+    on_post = "xpost += 1\nw = clip(w + 0.001 * xpre, 0, 10)"
+    synapses = [
+        b2.Synapses(excitatory, cells, on_pre="ge += 0.03"),
+        b2.Synapses(inhibitory, inhibitory, on_pre="gi += 0.3"),
+        b2.Synapses(inhibitory, excitatory, traces, on_pre=on_pre, on_post=on_post),
+    ]
+    for own in synapses:
+        own.connect(p=0.02)
+    return [cells, *synapses]
+
+
 def build(setup: str, model: str) -> Contender:
     """``setup`` is the type of its numbers."""
     folder = tempfile.TemporaryDirectory()
@@ -43,7 +64,7 @@ def build(setup: str, model: str) -> Contender:
     b2.set_device("cpp_standalone", build_on_run=False)
     b2.defaultclock.dt = 0.1 * ms
     b2.seed(0)
-    cells, *others = {"coba": _coba, "brunel": _brunel}[model]()
+    cells, *others = {"coba": _coba, "brunel": _brunel, "vogels": _vogels}[model]()
     spikes = b2.SpikeMonitor(cells)
     b2.Network(cells, *others, spikes).run(SIMULATIONS[model] * second, namespace={})
     b2.device.build(folder.name, run=False)

@@ -1,4 +1,4 @@
-"""Two standard models of cortex, in mV and ms, at a step of 0.1 ms."""
+"""Standard models of cortex, in mV and ms, at a step of 0.1 ms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -80,4 +80,16 @@ def brunel(seed: int = 0, g: float = 5.0, eta: float = 2.0) -> st.Network:
         for source, weight in (("E", 0.1), ("I", -0.1 * g))
         for target in populations
     ]
+    return st.Network(0, populations, projections, dt=DT, seed=seed)
+
+
+def vogels(seed: int = 0) -> st.Network:
+    """Vogels et al. (2011): inhibition onto the excitatory neurons starts at zero, and learns. The leak is 10 nS."""
+    rule = st.InhibitorySTDP(learning_rate=0.001, target_rate=3.0, tau=20.0, bounds=(0.0, 10.0))
+    projections = [
+        *(st.Projection("E", target, connect=0.02, weights=0.03, port="excitatory") for target in "EI"),
+        st.Projection("I", "I", connect=0.02, weights=0.3, port="inhibitory"),
+        st.Projection("I", "E", connect=0.02, weights=0.0, port="inhibitory", plasticity=rule),
+    ]
+    populations = {"E": st.Population(8000, VogelsAbbott()), "I": st.Population(2000, VogelsAbbott())}
     return st.Network(0, populations, projections, dt=DT, seed=seed)

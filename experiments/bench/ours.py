@@ -96,7 +96,7 @@ def build_simulation(backend: str, model: str) -> Contender:
     """Each turn is a whole call of ``simulate``, and each simulated second counts as an update would."""
     from . import cortex  # An earlier version, which this module also serves, lacks what that one uses.
 
-    net, initial = cortex.coba() if model == "coba" else (cortex.brunel(), {})
+    net, initial = cortex.coba() if model == "coba" else (getattr(cortex, model)(), {})
     rates: list[float] = []
 
     def simulate() -> int:

@@ -57,7 +57,7 @@ AGAINST_PEERS = {
     "long-nearby": replace(_LONG, steps=1200, batch=50, sizes=(50, 150, 3)),
 }
 SPARSE = Workload(200, 16, (20, 10_000, 2), recurrent=True, density=0.1, firing=0.01, batches=2, synapses=100)
-SIMULATIONS = {"coba": 10, "brunel": 1}
+SIMULATIONS = {"coba": 10, "brunel": 1, "vogels": 10}
 """The seconds of each that a turn simulates."""
 OWN_NETWORKS = ("lif", "synapses", "ei", "handwritten", "state")
 WORKLOADS = AGAINST_PEERS | {

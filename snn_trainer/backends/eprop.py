@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ..circuit.core import INPUT, Block, Circuit, Port, Span, State, Trace, pass_on
-from ..circuit.terms import Dense, Sparse
+from ..circuit.terms import Dense, Plastic, Sparse
 from ..errors import InputError
 from . import eligibility, staged
 
@@ -49,6 +49,8 @@ def run(circuit: Circuit, inputs: jax.Array, state: State, span: Span) -> Trace:
 
 def check(circuit: Circuit) -> None:
     """Raise an ``InputError`` that says why, unless e-prop can train this circuit."""
+    if any(isinstance(term, Plastic) for term in circuit.terms()):
+        raise InputError(f'rule="eprop" has no trace for plastic weights, which change within a trial. {_OTHERWISE}')
     for block in circuit.blocks:
         for term in block.terms():
             if (jax.tree.leaves(term) and type(term) not in (Dense, Sparse)) or block.stateful():

@@ -1,11 +1,13 @@
 """Choosing a back end."""
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-from ..circuit.core import Circuit, Runner, UnavailableError
+from ..circuit.core import Circuit, Runner, Span, State, Trace, UnavailableError
 from ..errors import InputError, warn
 from . import loop, sparse_inputs, staged
 from .cpu import runner as cpu
@@ -30,7 +32,7 @@ def select(requested: str, circuit: Circuit) -> Backend:
         except UnavailableError as error:
             reason = f"The native back end is not available: {error}."
             fall_back(requested, reason)
-    if jax.default_backend() != "cpu" and not any(block.stateful() for block in circuit.blocks):
+    if jax.default_backend() != "cpu" and not circuit.stateful():
         return Backend("loop", staged.run)
     return Backend("loop", loop.run, max_events_per_step=sparse_inputs.break_even(circuit))
 
@@ -48,12 +50,28 @@ def fall_back(requested: str, reason: str, explained: set[str] = _explained) -> 
 
 def native(requested: str, circuit: Circuit) -> Backend:
     """Raises ``UnavailableError``, where ``select`` would fall back."""
-    circuit.refuse_stateful_terms()
     if circuit.dtype != "float32":
         raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
     if jax.default_backend() == "cpu":
         cpu.load(circuit)
+        if circuit.stateful():
+            return Backend("native", _differentiated_on_loop)
         return Backend("native", cpu.run, max_events_per_step=math.inf, lists_in_chunks=True)
+    circuit.refuse_stateful_terms()
     if jax.default_backend() == "gpu":
         return Backend("native", cuda.load(circuit, timed=requested == "auto"))
     raise UnavailableError(f"it has no kernels for {jax.default_backend()}")
+
+
+def _differentiated_on_loop(circuit: Circuit, inputs: jax.Array, state: State, span: Span) -> Trace:
+    """The kernels keep a term's state going forward only. They cannot record it at each step either."""
+
+    def run_by(runner: Runner, *arguments: Any) -> Trace:
+        *given, start, lengths, keys = arguments
+        return runner(*given, Span(start, span.steps, lengths, keys))  # type: ignore[call-arg]
+
+    if any(term.shown for term in circuit.stateful()):
+        return loop.run(circuit, inputs, state, span)
+    run = jax.custom_jvp(lambda *arguments: run_by(cpu.run, *arguments))
+    run.defjvp(partial(jax.jvp, partial(run_by, loop.run)))
+    return run(circuit, inputs, state, jnp.asarray(span.start, jnp.int32), span.lengths, span.keys)

@@ -1,5 +1,6 @@
 """Whole trials on any back end: a chunk at a time where they are long, and a share a device where there are several."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -45,6 +46,11 @@ def simulate(
 ) -> Trace:
     """Run (steps, B, F) inputs, or a ``SpikeList``, from ``state`` or else from a circuit's rest."""
     chunks = chunking or Chunking()
+    if isinstance(circuit, Circuit) and circuit.stateful() and chunks.remat is None:
+        # A backward pass would otherwise hold every trial's weights at every step.
+        steps = chunks.truncate or span.steps
+        sizes = (size for size in range(math.isqrt(steps), steps + 1) if not chunks.truncate or steps % size == 0)
+        chunks = Chunking(next(sizes), chunks.truncate)
     stays_listed = backend.max_events_per_step > 0 if chunks.size(span.steps) == span.steps else backend.lists_in_chunks
     if isinstance(inputs, SpikeList) and not stays_listed:
         inputs = inputs.dense()

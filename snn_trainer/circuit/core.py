@@ -11,7 +11,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
 from .draws import Moment
-from .terms import Term, static
+from .terms import Plastic, Term, static
 
 INPUT = "input"
 """The name of the signal that carries a circuit's inputs."""
@@ -120,9 +120,13 @@ class Circuit:
     def terms(self) -> Iterator[Term]:
         return (term for block in self.blocks for term in block.terms())
 
+    def stateful(self) -> list[Term]:
+        return [term for block in self.blocks for term in block.stateful()]
+
     def refuse_stateful_terms(self) -> None:
-        """For all but ``loop``, which alone carries their states."""
-        for term in (term for block in self.blocks for term in block.stateful()):
+        for term in self.stateful():
+            if isinstance(term, Plastic):
+                raise UnavailableError("it has plastic weights, which change within a trial")
             raise UnavailableError(f"the term {type(term).__name__} has a state of its own")
 
     def widths(self) -> dict[str, int]:
@@ -173,8 +177,10 @@ def step_blocks(
         states.append(after)
         sent.update(zip(block.outputs, outputs, strict=True))
     for index, (block, own) in enumerate(zip(blocks, state.blocks, strict=True)):
-        terms = zip(block.stateful(), own[len(block.rest) :], strict=True)
-        states[index] += tuple(term.advance(before, partial(past, term.source), sent) for term, before in terms)
+        for term, before in zip(block.stateful(), own[len(block.rest) :], strict=True):
+            states[index] += (term.advance(before, partial(past, term.source), sent),)
+            if term.shown:
+                sent[term.shown] = term.at(states[index][-1]).weights.reshape(len(before), -1)
     lines = {name: jnp.concatenate([sent[name][None], line[:-1]]) for name, line in state.lines.items()}
     return State(tuple(states), lines), sent
 

@@ -36,6 +36,7 @@ def _reads(circuit: Circuit) -> np.ndarray:
     reads = np.zeros((len(circuit.blocks),) * 2, bool)
     for index, block in enumerate(circuit.blocks):
         for term in block.terms():
+            reads[index, [sender[name] for name in term.watched]] = True
             if term.source is None or term.source == INPUT:
                 continue
             if sender[term.source] >= index and term.delay == 0:

@@ -88,7 +88,7 @@ class _SourceWriter:
             else:
                 bias = self.floats(np.broadcast_to(port.bias, block.width))
                 self.step.append(f"memcpy({values}, {bias}, sizeof {bias});")
-            self.step += [self.call(term, f"Target{{{values}, {block.width}}}") for term in port.terms]
+            self.step += [self.call(term, values, block.width) for term in port.terms]
 
         states = "nullptr"
         if block.rest:
@@ -104,9 +104,10 @@ class _SourceWriter:
             f"step_neurons<Cell{index}>({block.width}, {constants}, {states}, s.ports, sent{index});",
         ]
 
-    def call(self, term: Term, target: str) -> str:
+    def call(self, term: Term, values: str, width: int) -> str:
         """The header of each kind of term has a function of its name."""
-        table = term.table(self.widths.get(term.source, 0))
+        target = f"Target{{{values}, {width}}}"
+        table = term.table(self.widths.get(term.source, 0), width)
         integers = [*term.numbers(), *([] if table is None else np.asarray(table).tolist())]
         numbers = self.array("int32_t", [str(int(number)) for number in integers])
         if term.source is None:

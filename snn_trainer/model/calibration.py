@@ -83,7 +83,8 @@ def _search(share: Callable[[float], float], aim: float, ranges: tuple[tuple[flo
 
 
 def _drives(graph: Graph, edge: Edge) -> bool:
-    """Whether more of this edge means more firing. A population's own recurrence is never scaled."""
+    """Whether more of this edge means more firing. Recurrence and plastic weights are never scaled."""
     signs = edge.projection.signs
     inhibits = graph.populations[edge.target].cell.conductances.get(edge.port, 1) < 0
-    return edge.projection.gain is not None and not inhibits and (signs is None or bool((signs > 0).any()))
+    is_scalable = edge.projection.gain is not None and edge.projection.plasticity_rule is None
+    return is_scalable and not inhibits and (signs is None or bool((signs > 0).any()))

@@ -1,6 +1,6 @@
 """Holding trained variables within their bounds, and the bounds of the signs and masks that a Trainer is given."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,16 +16,24 @@ ByPath = Mapping[str, ArrayLike]
 """Arrays by pattern of attribute path."""
 
 
-def imposed(trained: Mapping[str, Any], signs: ByPath | None, masks: ByPath | None) -> list[Bounds]:
+def imposed(
+    trained: Mapping[str, Any], signs: ByPath | None, masks: ByPath | None, plastic: Collection[int]
+) -> list[Bounds]:
     """The bounds that hold these signs and masks. A weight of the wrong sign is mirrored now: clipping would lose it.
 
     Args:
         trained: the TrainVars, by attribute path.
         signs: +1, -1 or 0 (free): one number, one for each source neuron (a row), or one a weight.
         masks: arrays of the weights' shape that are false or 0 where there is no connection.
+        plastic: the ids of the variables from which plastic weights start.
     """
     signed = [(match[0], _signs(*match[1:])) for match in _matches("signs", signs, trained)]
     masked = [(match[0], _mask(*match[1:])) for match in _matches("masks", masks, trained)]
+    if any(id(variable) in plastic for variable, _ in (*signed, *masked)):
+        raise InputError(
+            "signs and masks act after each update, and so would not hold plastic weights within a trial. Give the "
+            "projection a mask, or its source excitatory=."
+        )
     for variable, own in signed:
         variable.value = jnp.where(variable.value * own < 0, -variable.value, variable.value)
     bounds = [

@@ -19,6 +19,7 @@ from ..batch import Batch, Inputs
 from ..circuit.core import Circuit, Span, Trace, UnavailableError
 from ..errors import InputError, whole_number
 from ..networks import Network, Population, description, paths
+from ..networks.graph import Edge
 from ..networks.mode import Intervention, Mode, spike_signal, state_signal
 from ..networks.network import USUAL_SHARE
 from ..networks.part import Bounds, Part
@@ -185,12 +186,18 @@ class Driver(ABC):
 
     def state_path(self, path: object) -> str:
         """A state's path as it stands in ``states``."""
-        if not isinstance(path, str) or path not in self.states:
-            raise InputError(f"There is no state {path!r}. The network has {list(self.states)}.")
+        known = [*self.states, *self.plastic]
+        if not isinstance(path, str) or path not in known:
+            raise InputError(f"There is no state {path!r}. The network has {known}.")
         return path
 
     def state_size(self, path: str) -> int:
-        return self.states[path]
+        return self.plastic[path].projection.W.size if path in self.plastic else self.states[path]
+
+    @property
+    def plastic(self) -> dict[str, Edge]:
+        """A Network's plastic projections, by the path of their weights. ``states=True`` leaves those out."""
+        return {edge.weights_path: edge for edge in self.network.graph.plastic} if self.network else {}
 
     @property
     def graded(self) -> set[str]:
@@ -272,7 +279,8 @@ class Driver(ABC):
         """Hold weights to these from now on. Those that were drawn are still calibrated."""
         fresh = [own for own in self.network.projections if own.is_fresh] if self.network else []
         self._constraints = signs, masks
-        self._imposed = constraints.imposed(self.trained, signs, masks)
+        plastic = {id(edge.projection.W) for edge in self.network.graph.plastic} if self.network else ()
+        self._imposed = constraints.imposed(self.trained, signs, masks, plastic)
         self.push()
         for projection in fresh:
             projection.mark_fresh()

@@ -11,7 +11,7 @@ from ..networks import Network
 from ..process import prepare_thread
 from ..tracing.calling import Calling
 from ..tracing.modules import ModuleStyle
-from ..tracing.standing import StandingModule, StandingSystem, has_batch_axis
+from ..tracing.standing import StandingModule, StandingSystem, has_batch_axis, has_stdp
 from ..tracing.systems import SystemStyle
 from .constraints import ByPath
 from .driver import Driver
@@ -45,7 +45,7 @@ def driver_for(
     if isinstance(net, Network) and not net.is_rewritten:
         driver = NetworkDriver(net, substeps)
     elif isinstance(net, bp.DynamicalSystem | brainstate.nn.Module):
-        is_standing = calling.simulated is not None and not has_batch_axis(net)
+        is_standing = has_stdp(net) or (calling.simulated is not None and not has_batch_axis(net))
         styles = (StandingSystem, StandingModule) if is_standing else (SystemStyle, ModuleStyle)
         style = styles[not isinstance(net, bp.DynamicalSystem)](net, calling)
         driver = TracedDriver(style, backend or "auto", substeps)

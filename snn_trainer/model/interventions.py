@@ -14,6 +14,7 @@ from ..circuit.core import INPUT, Arrays, Block, Circuit, Function, Port
 from ..circuit.terms import Route, Term
 from ..networks import blocks
 from ..networks.mode import Intervention, owner, spike_signal
+from ..networks.rules import trace_signal
 
 StatePlaces = Mapping[str, tuple[str, int]]
 """For a state's path, its population and its place among that one's states."""
@@ -89,7 +90,8 @@ def _cut(made: list[Block], source: str, target: str, amounts: Any, gate: Port |
     index = _sender(made, target)
     signals = sorted({term.source for term in made[index].terms() if owner(term.source or "") == source})
     cut = {signal: f"{signal}:cut {target}" for signal in signals}
-    made[index] = _rewired(made[index], cut)
+    traces = trace_signal(f"{source}->{target}", "pre", "")
+    made[:] = [_rewired(x, cut) if i == index or x.outputs[0].startswith(traces) else x for i, x in enumerate(made)]
     for signal in signals:
         made.insert(0 if signal == INPUT else _sender(made, signal) + 1, _silenced(cut[signal], signal, amounts, gate))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import brainpy.math as bm
 import jax
+import numpy as np
 
 from .. import fingerprints
 from ..backends import eprop
@@ -16,11 +17,13 @@ from ..backends.simulate import simulate
 from ..backends.stream import Streamed
 from ..batch import Batch, Inputs
 from ..circuit.core import Circuit, Span, Trace
+from ..circuit.named_state import Names, Place, leaves_of, whole
 from ..errors import InputError
 from ..networks import Network, paths
 from ..networks.blocks import is_built_in
 from ..networks.mode import Mode, owner
 from ..networks.part import is_ours
+from ..networks.rules import SynapseStep, trace_signal
 from ..networks.synapses import DENSEST_LISTED
 from . import identity
 from .calibration import Feeds
@@ -93,14 +96,37 @@ class NetworkDriver(Driver):
             known[structure] = select(self.requested, circuit).name
         blocks = {owner(block.outputs[0]): i for i, block in enumerate(circuit.blocks) if block.rest}
         places = {path: (blocks[name], place) for path, (name, place) in self._places.items()}
-        return lambda _: Streamed.of(known[structure], circuit, places)
+        streamed = Streamed.of(known[structure], circuit, places)
+        return lambda _: streamed._replace(names=streamed.names | self._plastic_names(circuit))
+
+    def _plastic_names(self, circuit: Circuit) -> Names:
+        """Where each plastic projection's weights and traces lie in the circuit's state."""
+        leaves: Any = leaves_of(circuit)
+        names: Names = {}
+        for path, edge in self.plastic.items():
+            rule: Any = edge.projection.plasticity_rule
+            for block, own in zip(circuit.blocks, leaves.blocks, strict=True):
+                for side, traces in (("pre", rule.pre_traces), ("post", rule.post_traces)):
+                    found = (name for name in traces if trace_signal(edge.name, side, name) in block.outputs)
+                    names |= {
+                        f"{edge.name}.{x}": whole(leaf, 0, block.width) for x, leaf in zip(found, own, strict=False)
+                    }
+                for term, leaf in zip(block.stateful(), own[len(block.rest) :], strict=True):
+                    if getattr(term, "name", None) == edge.name:
+                        synapses = np.arange(self.state_size(path))
+                        for i, name in enumerate(["weights", *rule.synapse_traces]):
+                            names[f"{edge.name}.{name}"] = (
+                                len(synapses),
+                                [Place(leaf, 0, synapses + i * len(synapses), synapses)],
+                            )
+        return names
 
     def fingerprint(self) -> Any:
         return [part.revision() for part in (self.net, *self.net.graph.parts())]
 
     def rehearse(self) -> Hashable:
         graph = self.net.graph
-        if all(is_ours(type(part)) for part in graph.parts()) and all(
+        if all(is_ours(type(part)) for part in (*graph.parts(), *self._rules())) and all(
             is_built_in(x.cell) for x in graph.populations.values()
         ):
             return None
@@ -117,21 +143,26 @@ class NetworkDriver(Driver):
 
     def _step_checksum(self, mode: Mode) -> str | None:
         own = [population for population in self.net.populations.values() if not is_built_in(population.cell)]
-        if not own:
-            return None
-        return identity.checksum([fingerprints.of_trace(population.try_step)[0] for population in own])
+        steps = [fingerprints.of_trace(population.try_step)[0] for population in own]
+        steps += [SynapseStep.of(rule).identity[1] for rule in self._rules() if not is_ours(type(rule))]  # type: ignore[index]
+        return identity.checksum(steps) if steps else None
+
+    def _rules(self) -> list[Any]:
+        return [edge.projection.plasticity_rule for edge in self.net.graph.plastic]
 
     def _network_dt(self) -> float:
         return self.net.dt
 
     def _backend(self) -> tuple[str, float]:
         backend = self.net.selected_backend()
-        return backend.name, backend.max_events_per_step
+        return "loop" if self.plastic else backend.name, backend.max_events_per_step  # Its gradient is taken there.
 
     def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace:
         self.net.check_inputs((*inputs.shape[:2], inputs.shape[2] - mode.gates))
         circuit = self.circuit(mode) if mode.rule == "eprop" else self._quickest(mode)
         backend = Backend("loop", eprop.run) if mode.rule == "eprop" else select(self.requested, circuit)
+        if mode.learner is not None:
+            return mode.learner(backend, circuit, inputs, span)
         return simulate(backend, circuit, inputs, span, chunking=mode.chunking, mesh=mode.mesh)
 
     def _metered(self, batch: Batch) -> tuple[Feeds, Meter]:

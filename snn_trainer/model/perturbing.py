@@ -34,6 +34,10 @@ def stimulus(
     else:
         target = driver.state_path(target)
         size = driver.state_size(target)
+        if target in driver.plastic:
+            raise InputError(
+                f"A stimulus reaches a neuron's state, not {target!r}. Assign to a stream's state instead."
+            )
     if isinstance(strength, str):
         return Intervention(False, target, _chosen(size, neurons, target), _checked(window), strength)
     return Intervention(False, target, _strengths(size, neurons, strength, target), _checked(window))

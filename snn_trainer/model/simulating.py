@@ -67,7 +67,7 @@ def simulate(
         inputs: (T, F) or (T, N, F), with a row for each step; or a number or (F,) values that are held. They may carry
             a unit. For your own network, a dict sets variables by path before each step: ``{"E.input": 20.0}``.
         seed: of the random draws, which are each trial's own.
-        states: the paths of the states to keep, such as "E.v"; True keeps all.
+        states: the paths of the states to keep, such as "E.v" or "I->E.weights"; True keeps all of the neurons'.
         trials: how many run side by side; by default as many as the inputs or the network's batch have.
         every: the ms between the values that are kept of states and outputs; by default each step's.
         initial: first values of states by path: a number, (H,) or (N, H).
@@ -93,7 +93,9 @@ def simulate(
         paths = tuple(dict.fromkeys(map(driver.state_path, paths)))
         interventions, gates = _interventions(driver, lesions, stimuli, steps, dt)
         shape = feed.shape if driver.network is not None or math.prod(feed.shape) else (1,)
-        mode = Mode(noise=True, states=paths, interventions=interventions)
+        mode = Mode(
+            noise=True, states=tuple(path for path in paths if path not in driver.plastic), interventions=interventions
+        )
         streamed, has_outputs = driver.simulated(mode, (trials, *shape))
         check_length(steps, streamed.exact_steps)
         stride = 1 if every is None else _in_steps("every", positive("every, in ms,", _in_ms(every)), dt)
@@ -103,8 +105,7 @@ def simulate(
         run.stepper.begin(named_state.written(streamed.names, streamed.rest(keys), first), keys)
 
         with _progress_bar(steps, dt, progress) as bar:
-            for start in range(0, steps, run.steps_a_call):
-                now = np.arange(start, min(start + run.steps_a_call, steps))
+            while len(now := run.next_steps()):
                 parts = feed.at(now // driver.substeps, trials) or [np.zeros((len(now), trials, math.prod(shape)))]
                 parts += [np.tile(((a <= now) & (now < b))[:, None, None], (1, trials, 1)) for a, b in gates]
                 run.advance(np.concatenate(parts, axis=2, dtype=driver.dtype))
@@ -134,9 +135,10 @@ class _Run:
         self._senders = {name: spike_signal(name) if spike_signal(name) in known else name for name in self._sizes}
         self._spikes: dict[str, list[list[tuple]]] = {name: [[] for _ in range(trials)] for name in self._sizes}
         self._paths = paths
+        self._plastic = driver.plastic
         self._kept: dict[str | None, np.ndarray] = {}
-        stored = sum(map(driver.state_size, paths))
-        self._check_room(stored)
+        self._check_room(sum(map(driver.state_size, paths)))
+        stored = sum(driver.state_size(path) for path in paths if path not in self._plastic)
 
         is_native = stepping.is_native(streamed.backend, program)
         if hasattr(program, "blocks"):
@@ -147,11 +149,20 @@ class _Run:
         self.steps_a_call = math.ceil(steps / math.ceil(steps / max(most, 1)))
         self.stepper = stepping.stepper(streamed.backend, program, trials, self.steps_a_call, lists_spikes=True)
 
+    def next_steps(self) -> np.ndarray:
+        """Those of the next call. Plastic weights are read between calls."""
+        start = self.stepper.time
+        pause = start - start % self._stride + self._stride if self._plastic.keys() & self._paths else self._steps
+        return np.arange(start, min(start + self.steps_a_call, pause, self._steps))
+
     def advance(self, inputs: np.ndarray) -> None:
         start = self.stepper.time
         signals = self.stepper.advance(inputs)
         chosen = slice(-(start + 1) % self._stride, None, self._stride)  # The last step of each stride.
         for path in self._paths:
+            if path in self._plastic:
+                self._keep(path, start, self._weights(path)[None][: self.stepper.time % self._stride == 0])
+                continue
             signal, order = self._streamed.signals.get(state_signal(path), (state_signal(path), slice(None)))
             self._keep(path, start, signals[signal][chosen][..., order])
         if self._outputs:
@@ -168,9 +179,13 @@ class _Run:
             spikes[name] = SpikeTrains(size, tuple(by_trial))
         outputs = self._kept.pop(None, None)
         states: Any = self._kept
+        weights = {edge.name: edge.projection.by_trial(self._weights(path)) for path, edge in self._plastic.items()}
         return Simulation(
-            dt, 0, self._steps, self._trials, spikes, states, outputs, self._stride, self._streamed.backend
+            dt, 0, self._steps, self._trials, spikes, states, outputs, self._stride, self._streamed.backend, weights
         )
+
+    def _weights(self, path: str) -> np.ndarray:
+        return named_state.read({path: self._streamed.names[path]}, self.stepper.state)[path]
 
     def _keep(self, path: str | None, start: int, values: np.ndarray) -> None:
         if path not in self._kept:
@@ -229,7 +244,7 @@ def _driven(
                 stack.callback(setattr, net, "backend", net.requested_backend)
             elif isinstance(net, brainstate.nn.Module):
                 stack.enter_context(made_states(net, step, seed))
-            how = Calling(output, feed.unit, step, math.prod(feed.shape), feed.assigned)
+            how = Calling(output, feed.unit, step, simulated=math.prod(feed.shape), assigned=feed.assigned)
             driver = driver_for(net, backend, calling=how)
             driver.accept_dt(step)
             _check_assigned(driver, feed)

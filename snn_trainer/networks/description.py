@@ -8,6 +8,7 @@ import numpy as np
 
 from ..cells import Cell, Parameter
 from ..errors import InputError
+from ..plasticity import Plasticity
 from ..surrogates import Surrogate
 from .drive import PoissonDrive
 from .layers import Conv, Layer, Readout, Spiking
@@ -23,7 +24,7 @@ Json = dict[str, Any]
 # Run folders hold these names, whatever the classes come to be called.
 _LAYERS: dict[str, Any] = {"Spiking": Spiking, "Readout": Readout, "Conv": Conv}
 _RELAYS: dict[str, Any] = {"Dropout": Dropout, "SumPool": SumPool}
-_HOMES = ("..cells", "..surrogates", "..cells.imported")
+_HOMES = ("..cells", "..surrogates", "..cells.imported", "..plasticity")
 _SCALINGS = ("input_scaling", "output_scaling")
 _BY_HAND = "Build it in Python and call trainer.restore(run)."
 
@@ -99,11 +100,12 @@ def _projection(projection: Projection) -> Json:
         "via": [relay.settings() for relay in projection.via],
         **_geometry(projection),
         **_synapses(projection),
+        **({} if projection.plasticity_rule is None else {"plasticity": _encoded(projection.plasticity_rule)}),
     }
 
 
 def _rebuilt_projection(mask: bool, delay: object, via: list[Json], **options: Any) -> Projection:
-    options = _wired(options)
+    options = _wired(options) | {"plasticity": _decoded(options.get("plasticity"))}
     return Projection(delay=_decoded(delay), via=[_rebuilt_layer(**relay) for relay in via], **options)
 
 
@@ -188,7 +190,7 @@ def _decoded(value: object) -> Any:
         return tuple(map(_decoded, value["tuple"]))
     for home in _HOMES if "class" in value else ():
         kind = getattr(import_module(home, __package__), value["class"], None)
-        if isinstance(kind, type) and issubclass(kind, Cell | Parameter | Surrogate):
+        if isinstance(kind, type) and issubclass(kind, Cell | Parameter | Plasticity | Surrogate):
             return kind(**{name: _decoded(field) for name, field in value.items() if name != "class"})
     raise InputError(
         f"The network uses {value.get('custom') or value.get('class')}, which is not part of snn_trainer and so cannot "

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..circuit.core import INPUT, Block, Circuit
 from ..circuit.geometry import Shape
-from ..circuit.terms import Term
+from ..circuit.terms import Route, Term
+from ..errors import InputError, one_of, whole_number
 from . import blocks
 from .mode import Mode, spike_signal, state_signal
 from .part import Part
@@ -35,6 +36,11 @@ class Edge(NamedTuple):
     def name(self) -> str:
         return f"{self.source}->{self.target}"
 
+    @property
+    def weights_path(self) -> str:
+        """Under which plastic weights are recorded."""
+        return f"{self.name}.weights"
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -57,6 +63,10 @@ class Graph:
     @property
     def spiking(self) -> dict[str, Population]:
         return {name: population for name, population in self.populations.items() if population.spiking}
+
+    @property
+    def plastic(self) -> list[Edge]:
+        return [edge for edge in self.edges if edge.projection.plasticity_rule is not None]
 
     @property
     def is_rewritten(self) -> bool:
@@ -96,12 +106,15 @@ class Graph:
         terms: dict[str, dict[str, list[Term]]] = {
             name: {port: [] for port in population.cell.ports} for name, population in self.populations.items()
         }
+        last: list[Block] = []
         # Those with a lag come last, as a layer's recurrence follows its input.
         for index, edge in sorted(enumerate(self.edges), key=lambda item: self.lag(item[1])):
             signal = self._carried(index, edge, mode, onward[edge.source])
             delay = self.lag(edge) + edge.projection.fixed_steps()
-            terms[edge.target][edge.port].append(edge.projection.term(signal, delay, mode.sparse_below))
-        last: list[Block] = []
+            term = edge.projection.term(signal, delay, mode.sparse_below)
+            if edge.projection.plasticity_rule is not None:
+                term = self._plastic(edge, term, mode, last)
+            terms[edge.target][edge.port].append(term)
         outputs = self._answers(mode, last)
 
         made = onward[INPUT]
@@ -117,6 +130,34 @@ class Graph:
         recorded = (*(counted if mode.record else ()), *map(state_signal, mode.states))
         channels = math.prod(self.inputs)
         return Circuit(channels, tuple(once.values()), outputs, counted, recorded, self.dtype.name)
+
+    def third_factor(self, edge: Edge) -> Route | None:
+        """From the signal that a rule names to each of the target's neurons."""
+        factor = edge.projection.plasticity_rule.third_factor  # type: ignore[union-attr]
+        if factor is None:
+            return None
+        name, *index = factor if isinstance(factor, tuple | list) and len(factor) == 2 else (factor,)
+        one_of("The third factor", name, [INPUT, *self.populations])
+        sources, targets = math.prod(self.shape(name)), self.populations[edge.target].size
+        if not index and sources == targets:
+            return Route.whole(name, targets)
+        place = whole_number("The index of the third factor", index[0], least=0) if index else 0
+        if place >= sources or not (index or sources == 1):
+            raise InputError(
+                f"A third factor is one value, or one for each of the {targets} target neurons, and {name!r} has "
+                f"{sources}. Choose one of them, from ({name!r}, 0) to ({name!r}, {sources - 1})."
+            )
+        return Route.between(name, np.full(targets, place), np.arange(targets))
+
+    def _plastic(self, edge: Edge, product: Term, mode: Mode, made: list[Block]) -> Term:
+        """The blocks of its traces are added to ``made``."""
+        target = self.populations[edge.target]
+        spikes = spike_signal(edge.target) if target.own_spikes() is not None else edge.target
+        if (third := self.third_factor(edge)) is not None:
+            third = replace(third, source=self._relayed(third.source, (), mode, made))
+        term, traces = edge.projection.plastic(edge.name, product, spikes, third)
+        made += traces
+        return replace(term, shown=state_signal(edge.weights_path)) if edge.weights_path in mode.states else term
 
     def _answers(self, mode: Mode, made: list[Block]) -> tuple[str, ...]:
         """The signals that are the outputs. The blocks that lead to them are added to ``made``."""

@@ -1,5 +1,6 @@
 """How a network is to be run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,7 +58,8 @@ class Mode:
         states: the paths of the states that are kept.
         interventions: those that are in force.
         progress: the share of the training that is done, from 0 to 1. Learned delays sharpen as it grows.
-        rule: "bptt", or "eprop" for the same values with that rule's gradient.
+        rule: "bptt", "eprop" for the same values with that rule's gradient, or "force".
+        learner: under "force", runs the circuit on a back end, given those, the inputs and the span.
         sparse_below: the share of a masked matrix up to which it is run as a list of synapses.
 
     >>> Mode(training=True).noisy
@@ -74,6 +76,7 @@ class Mode:
     interventions: tuple[Intervention, ...] = ()
     progress: Any = 1.0
     rule: str = "bptt"
+    learner: Callable[..., Any] | None = None
     sparse_below: float = 0.0
 
     @property

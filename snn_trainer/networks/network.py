@@ -296,6 +296,7 @@ class Network(Part):
                 edge.projection.wire(np.random.default_rng([self.seed, index, 1]))
                 edge.projection.prepare(self._dt, graph.dtype, _signs(graph, edge))
                 edge.projection.check_delay()
+        _check_rules(graph)
         for index, (name, population) in enumerate(graph.populations.items()):
             with naming(name):
                 population.prepare(self._dt, graph.dtype)
@@ -392,6 +393,15 @@ def _check_outputs(graph: Graph) -> None:
         one_of("An output", name, list(graph.populations))
         if name not in reached:
             raise InputError(f"Nothing reaches the output {name!r}: no row of projections leads to it from 'input'.")
+
+
+def _check_rules(graph: Graph) -> None:
+    names = [edge.name for edge in graph.plastic]
+    for edge in graph.plastic:
+        with naming(repr(edge.projection)):
+            graph.third_factor(edge)
+            if names.count(edge.name) > 1:
+                raise InputError("Plastic weights go by the names of their two ends, so only one such may join them.")
 
 
 def _signs(graph: Graph, edge: Edge) -> np.ndarray | None:

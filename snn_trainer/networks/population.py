@@ -218,6 +218,7 @@ class Population(Part):
                 projection.draw_weights(rng)
         for projection in incoming:
             projection.draw_delays(rng)
+            projection.draw_rule(rng)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.shape if len(self.shape) > 1 else self.size}, {type(self.cell).__name__})"

@@ -17,15 +17,16 @@ from ..cells import Parameter
 from ..circuit.geometry import Geometry, Padding, Shape, Sides
 from ..circuit.terms import Convolution, Dense, Filter, Route, Sparse, Term
 from ..errors import InputError
+from ..plasticity import Plasticity
 from . import delays
 from . import weights as shaping
 from .delays import DelaySetting
+from .learning import LearningSynapses
 from .part import Bounds, batch_size_of
 from .relays import Relay
-from .synapses import Synapses
 
 
-class Projection(Synapses):
+class Projection(LearningSynapses):
     """Weights from ``source``, which is "input" or a population, to the population ``target``.
 
     What a population sends reaches a later one in the same step, and itself or an earlier one in the next.
@@ -37,6 +38,7 @@ class Projection(Synapses):
             connector of ``bp.conn``; or a (from, to) array that is not zero where there is a synapse.
         mask: bool, of the weights' shape; False where there is no connection.
         self_connections: False lets no neuron of a population that projects to itself reach itself.
+        plasticity: a rule such as ``STDP``, by which each trial's own copy of the weights changes as it runs.
         delay: in ms, on top of the above. A number, or an array with one for each source neuron, must be whole steps.
             A ``Parameter`` is learned, one for each source neuron.
         bits: the weights in effect are rounded to this many bits, sign included, in training too.
@@ -51,6 +53,7 @@ class Projection(Synapses):
     Attributes:
         weights: those in effect: ``gain * W``, masked and rounded. Assigning sets ``W``, and ``gain`` to 1.
             For a sparse projection they are a ``scipy.sparse.csr_array``; in a hook, one value a synapse.
+        plasticity: the rule, whose parameters are read and assigned by name: ``projection.plasticity.potentiation``.
         senders, receivers: the variables that hold the ends of each synapse of a sparse projection.
         W, gain: the variables. Calibration sets ``gain``, which is kept apart so that the optimiser's steps scale with
             it. A projection from a population to itself has none.
@@ -75,6 +78,7 @@ class Projection(Synapses):
         connect: Any = None,
         mask: ArrayLike | None = None,
         self_connections: bool = True,
+        plasticity: Plasticity | None = None,
         delay: DelaySetting = 0.0,
         bits: int | None = None,
         port: str | None = None,
@@ -98,6 +102,11 @@ class Projection(Synapses):
             )
         if self.is_sparse and kernel is not None:
             raise InputError("A convolution cannot be sparse. Give it a mask, or leave out kernel.")
+        if plasticity is not None and (identity or kernel is not None or bits is not None):
+            raise InputError(
+                "A rule changes a matrix or a list of synapses. It does not go with identity, kernel or bits."
+            )
+        self._take_rule(plasticity)
         if not self_connections and (source != target or identity or kernel is not None):
             raise InputError("self_connections=False is for a matrix from a population to itself.")
         self.source = source
@@ -161,8 +170,11 @@ class Projection(Synapses):
             sent = [x, *line]
             x = sent[self.fixed_steps()] if spread is None else spread(sent.__getitem__, None, x.shape[1])
         term = self.product("", self.values if weights is None or issparse(weights) else weights, 0)
-        if term.rest(1) is not None:
-            raise InputError(f"A {type(term).__name__} has a state, which a network that rewrites update cannot keep.")
+        if term.rest(1) is not None or self.plasticity_rule is not None:
+            raise InputError(
+                f"A {type(self.plasticity_rule or term).__name__} has a state, which a network that rewrites "
+                "update cannot keep."
+            )
         return term(lambda ago: x, None, self._width)
 
     def reset_state(self, batch_size: int | bm.Mode = 1, **_: object) -> None:
@@ -204,7 +216,8 @@ class Projection(Synapses):
         """Its ``product``, which is a list of synapses too where a mask leaves less than that share of a matrix."""
         weights = self.values
         term = self.product(source, weights, delay)
-        if type(term) is Dense and term.weights is weights and (wiring := self.unmasked(sparse_below)):
+        is_plain = type(term) is Dense and term.weights is weights and self.plasticity_rule is None
+        if is_plain and (wiring := self.unmasked(sparse_below)):
             return Sparse(term.source, weights[tuple(wiring)], *map(jnp.asarray, wiring), delay=term.delay)
         return term
 

@@ -80,8 +80,7 @@ class Synapses(Part):
         values = self.values
         if not self.is_sparse or isinstance(values, jax.core.Tracer):
             return values
-        kept: Any = slice(None) if self.mask is None else np.asarray(self.mask.value)
-        return self._wiring().chosen(kept).matrix(np.asarray(values)[kept], self.sizes)
+        return self.by_trial(np.asarray(values)[None])[0]
 
     @weights.setter
     def weights(self, values: Any) -> None:
@@ -100,6 +99,13 @@ class Synapses(Part):
         """Whether the weights are still those that were drawn, at a gain of 1."""
         return not self.identity and self._is_as_drawn(self.W) and (self.gain is None or float(self.gain.value) == 1)
 
+    def by_trial(self, values: np.ndarray) -> Any:
+        """From a row of flat weights for each trial to (N, from, to), or to a list of sparse arrays."""
+        if not self.is_sparse:
+            return values.reshape(len(values), *self.sizes)
+        kept: Any = slice(None) if self.mask is None else np.asarray(self.mask.value)
+        return [self._wiring().chosen(kept).matrix(row[kept], self.sizes) for row in values]
+
     def mark_fresh(self) -> None:
         self._drawn[id(self.W)] = np.array(self.W.value)
 
@@ -115,10 +121,13 @@ class Synapses(Part):
         self._edit("mask", kept)
 
     def bounds(self) -> list[Bounds]:
+        return self._wiring_bounds() if self.trained else []
+
+    def _wiring_bounds(self) -> list[Bounds]:
         found = []
-        if self.trained and self.signs is not None:
+        if self.signs is not None:
             found.append(Bounds(self.W, *shaping.between_signs(self.signs_in_effect()), is_sign=True))
-        if self.trained and self.mask is not None:
+        if self.mask is not None:
             found.append(Bounds(self.W, *shaping.within_mask(self.mask.value)))
         return found
 
@@ -157,8 +166,11 @@ class Synapses(Part):
         if self.is_sparse:  # So that what is drawn next is as in its masked twin.
             rng.bit_generator.advance(math.prod(self.sizes))  # type: ignore[attr-defined]
         if self._is_as_drawn(self.W) or not self.is_sparse:
-            self._redraw(self.W, self._masked_by_hand(shaping.balanced(self._unsigned(own), self.signs_in_effect())))
-        self._check_signs(np.asarray(self.W.value))
+            self._redraw(self.W, self._masked_by_hand(self._first_weights(own)))
+        self._check_weights(np.asarray(self.W.value))
+
+    def _first_weights(self, rng: np.random.Generator) -> np.ndarray:
+        return shaping.balanced(self._unsigned(rng), self.signs_in_effect())
 
     def _unsigned(self, rng: np.random.Generator) -> np.ndarray:
         shape = self.W.shape
@@ -248,7 +260,7 @@ class Synapses(Part):
             label = f"{self._prefix}weights"
             values = self._by_synapse(value) if self.is_sparse else shaping.checked_each(label, value, self.W.shape)
             values = self._masked_by_hand(values)
-            self._check_signs(values)
+            self._check_weights(values)
             self._give(self.W, values)
         elif name == "gain":
             if self.gain is None:
@@ -300,7 +312,7 @@ class Synapses(Part):
         """In NumPy, which compiles nothing."""
         return weights if self.mask is None else np.where(np.asarray(self.mask.value), weights, 0)
 
-    def _check_signs(self, values: np.ndarray) -> None:
+    def _check_weights(self, values: np.ndarray) -> None:
         shaping.check_signs(f"{self._prefix}weights", values, self.signs, self._wiring() if self.is_sparse else None)
 
     def _check_attached(self) -> None:

@@ -37,7 +37,7 @@ def _population(name: str, population: Population, graph: Graph) -> tuple[str, .
 
 def _projection(edge: Edge, graph: Graph) -> tuple[str, ...]:
     projection = edge.projection
-    trained = _trained([projection.W, projection.delays])
+    trained = _trained([projection.W, projection.delays, *projection.rule_parameters.values()])
     notes = [repr(relay) for relay in edge.via]
     if len(graph.populations[edge.target].cell.ports) > 1:
         notes.append(f"port {edge.port}")
@@ -49,6 +49,8 @@ def _projection(edge: Edge, graph: Graph) -> tuple[str, ...]:
         masked = int(np.sum(~np.asarray(projection.mask.value)))
         notes.append(f"{masked} masked")
         trained -= masked if projection.trained else 0
+    if projection.plasticity_rule is not None:
+        notes.append(type(projection.plasticity_rule).__name__)
     if projection.bits:
         notes.append(f"{projection.bits} bits")
     if projection.learns_delays:

@@ -8,6 +8,7 @@ from .answers import accuracy, confusion, outputs, psychometric
 from .decoding import decoded
 from .learning import loss
 from .multitask import lesions, task_variance
+from .simulations import weights
 from .states import state
 from .trials import inputs
 
@@ -25,4 +26,5 @@ __all__ = [
     "state",
     "task_variance",
     "trajectories",
+    "weights",
 ]

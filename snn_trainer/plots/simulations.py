@@ -1,16 +1,19 @@
-"""The spikes of a simulation, above its populations' rates."""
+"""The spikes of a simulation, above its populations' rates; and its plastic weights."""
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from scipy.sparse import issparse
 
 from ..errors import InputError, one_of
 from ..simulation import Simulation
-from .style import PathLike, colours, finish, panels
+from .selection import index
+from .style import PALETTE, PathLike, colours, finish, panels
 
 _MOST_ROWS = 600
 _MOST_SPIKES = 200_000  # More would only blacken the picture.
 _BINS = 500
+_COURSES = 20
 
 
 def raster_with_rates(simulation: Simulation, trial: int, population: str | None, path: PathLike | None) -> Figure:
@@ -44,3 +47,39 @@ def raster_with_rates(simulation: Simulation, trial: int, population: str | None
     below.set(xlabel="Time (ms)", ylabel="Rate (Hz)", xlim=limits)
     below.set_ylim(bottom=0)
     return finish(above, path)
+
+
+def weights(
+    simulation: Simulation, projection: str | None = None, *, trial: int = 0, path: PathLike | None = None
+) -> Figure:
+    """The histogram of a plastic projection's last weights and, if they were kept, the course of some of them.
+
+    Args:
+        simulation: from ``st.simulate``, perhaps with ``states="source->target.weights"``.
+        projection: as "source->target". Default: the first that is plastic.
+        trial: the trial to show.
+        path: where to save the figure.
+
+    Example:
+        >>> import snn_trainer as st
+        >>> plastic = st.Projection("input", "a", plasticity=st.STDP(bounds=(0.0, 1.0)))
+        >>> net = st.Network(3, {"a": st.Population(2, st.LIF())}, [plastic])
+        >>> weights(st.simulate(net, 20.0, 1.0)).axes[0].get_title()
+        'input->a at the end'
+    """
+    if not isinstance(simulation, Simulation) or not simulation.weights:
+        raise InputError("plots.weights draws the result of st.simulate for a network with plasticity=, up to its end.")
+    name = next(iter(simulation.weights)) if projection is None else projection
+    one_of("projection", name, list(simulation.weights))
+    last = simulation.weights[name][index("trial", trial, simulation.trials)]
+    course = simulation.states.get(f"{name}.weights")
+    spread, *others = panels(1, 1 + (course is not None), size=(5, 3.6))
+    spread.hist(last.data if issparse(last) else last.ravel(), bins=40, color=PALETTE[0])
+    spread.set(xlabel="Weight", ylabel="Synapses", title=f"{name} at the end")
+    for ax in others if course is not None else ():
+        values = course[:, trial]  # type: ignore[index]
+        ax.plot(simulation.times, values[:, :: -(-values.shape[1] // _COURSES)], color=PALETTE[0], lw=0.7, alpha=0.6)
+        ax.plot(simulation.times, values.mean(1), color="black", label="mean of all")
+        ax.set(xlabel="Time (ms)", ylabel="Weight", title="Some of the synapses")
+        ax.legend(frameon=False)
+    return finish(spread, path)

@@ -19,7 +19,7 @@ _SHARED = ("tdi", "sh", "sha", "s", "share", "shared")
 
 @dataclass(frozen=True)
 class Calling:
-    """The Trainer's ``output`` and ``input_unit``, and the data's step in ms where that is known from the start.
+    """The Trainer's ``output`` and ``input_unit``, and the data's step in ms and its channels, if known from the start.
 
     Attributes:
         simulated: for a simulation, which needs no output, the number of input channels.
@@ -29,6 +29,7 @@ class Calling:
     output: int | str | None = None
     input_unit: Any = None
     dt: float | None = None
+    channels: int | None = None
     simulated: int | None = None
     assigned: tuple[tuple[str, int], ...] = ()
 

@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxprs_in_params
 
 from ..circuit import dataflow
 from ..circuit.dataflow import Node
@@ -58,16 +59,18 @@ def with_sparse_products(step: TracedStep) -> TracedStep:
         moving = [source in changing for source in original.inputs]
         if (rewritten := _rewritten(node, moving)) is not None:
             return rewritten
-        if _needs_numba(node):
+        if _needs_numba(node.equation):
             require("numba", "numba")
         return node
 
     return step.rewritten(rule)
 
 
-def _needs_numba(node: Node) -> bool:
-    """All of brainevent's operations have these settings."""
-    return {"backend", "outs"} <= node.params.keys() and jax.default_backend() == "cpu"
+def _needs_numba(equation: Any) -> bool:
+    """Whether it is, or holds, one of brainevent's operations, which all have these settings."""
+    inner = (own for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
+    is_theirs = {"backend", "outs"} <= equation.params.keys()
+    return jax.default_backend() == "cpu" and (is_theirs or any(map(_needs_numba, inner)))
 
 
 def _rewritten(node: Node, moving: list[bool]) -> Node | None:
@@ -139,7 +142,7 @@ def _by_probing(node: Node, place: int) -> SynapseList | None:
     settings = {i: dataflow.value_of(source) for i, source in enumerate(node.inputs) if i >= count and i != place}
     if any(value is None for value in settings.values()) or x.shape[0] * node.shape[0] > _LARGEST_PROBED:
         return None
-    if _needs_numba(node):
+    if _needs_numba(node.equation):
         require("numba", "numba")
     numbers = (value.item() for value in settings.values() if value.dtype.kind in "iu")  # type: ignore[union-attr]
     key = node.op, *(node.params.get(name) for name in ("shape", "transpose", "corder")), *numbers

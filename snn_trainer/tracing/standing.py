@@ -3,7 +3,7 @@
 Such a network need have no reset and no training mode. Its state is whatever its step changes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -35,8 +35,8 @@ class Standing(Style):
         for state, value in zip(self.transient, self._first, strict=True):
             state.restore_value(jax.tree.map(partial(_for_each, trials), value))
 
-    def _stand(self, step: Callable[[jax.Array, Any], Any]) -> list[Any]:
-        """Find what one ``step`` changes, and note its present values."""
+    def _stand(self, step: Callable[[jax.Array, Any], Any], also: Sequence[Any] = ()) -> list[Any]:
+        """Find what one ``step`` changes, and note the present values of that and of ``also``."""
         assigned = [follow(self.net, path) for path, _ in self._how.assigned]
         for state, (path, _) in zip(assigned, self._how.assigned, strict=True):
             if not isinstance(state, brainstate.State):
@@ -47,9 +47,9 @@ class Standing(Style):
             function.make_jaxpr(np.int32(0), x)
             return function.get_state_trace(np.int32(0), x)
 
-        x = np.zeros((1, self._how.simulated or 1), jnp.result_type(float))
+        x = np.zeros((1, self._how.simulated or self._how.channels or 1), jnp.result_type(float))
         _, trace = in_its_shape(calling.input_shapes(x.shape[1], None), x, traced)
-        changed = {id(state): state for state in (*trace.get_write_states(), *assigned)}.values()
+        changed = {id(state): state for state in (*trace.get_write_states(), *assigned, *also)}.values()
         self._generators = [state for state in changed if isinstance(state, brainstate.random.RandomState)]
         states = [x for x in changed if not isinstance(x, brainstate.random.RandomState | bm.VariableView)]
         self._first = [jax.tree.map(np.asarray, state.value) for state in states]
@@ -57,21 +57,49 @@ class Standing(Style):
 
 
 class StandingSystem(Standing, SystemStyle):
+    """BrainPy's STDP takes one trial, so a network with it is run in this way even if it has a batch axis.
+
+    A train var that the step changes is where each trial's own copy of it starts.
+    """
+
     def __init__(self, net: bp.DynamicalSystem, how: Calling) -> None:
         Style.__init__(self, net, how)
         self._survey()
-        with self.running(how.dt or self.dt() or bm.get_dt(), Mode(noise=True)):
-            self.transient = self._stand(partial(SystemStyle.step, self))
+        for node in filter(_is_stdp, self.nodes.values()):
+            _hold_in_variable(node.comm)
         everything = paths.variables(net)
+        batched = [
+            x for x in paths.parts(net, plain_containers=True).values() if getattr(x, "batch_axis", None) is not None
+        ]
+        with _kept(batched):
+            for variable in batched:
+                variable.restore_value(jnp.take(variable.value, 0, variable.batch_axis))
+            with self.running(how.dt or self.dt() or bm.get_dt(), Mode(noise=True)):
+                changed = self._stand(partial(SystemStyle.step, self), batched)
+        self._copies = {x: brainstate.ShortTermState(x.value) for x in changed if isinstance(x, bm.TrainVar)}
+        self._changed = changed
+        self.transient = [self._copies.get(state, state) for state in changed]
         passing = set(map(id, (*self.transient, *self._generators)))
         self.variables = {path: variable for path, variable in everything.items() if id(variable) not in passing}
         self._find_spiking()
         self.spiking = {name: node for name, node in self.spiking.items() if id(node.spike) in passing}
+        named = self._state_paths(everything)
         with _kept(self.transient):
-            self._find_states(self._state_paths(everything))
+            self._find_states(named | {id(copy): named[id(x)] for x, copy in self._copies.items() if id(x) in named})
+
+    def reset(self, trials: int) -> None:
+        super().reset(trials)
+        for variable, copy in self._copies.items():
+            copy.restore_value(jnp.broadcast_to(variable.value, (trials, *variable.shape)))
 
     def step(self, i: jax.Array, x: Any) -> Any:
-        return in_each_trial(partial(super().step, i), x, self.transient, self._generators)
+        with _kept(list(self._copies)):
+            for variable, copy in self._copies.items():
+                variable.restore_value(copy.value)
+            result = in_each_trial(partial(super().step, i), x, self._changed, self._generators)
+            for variable, copy in self._copies.items():
+                copy.value = variable.value
+        return result
 
 
 class StandingModule(Standing, ModuleStyle):
@@ -90,6 +118,21 @@ class StandingModule(Standing, ModuleStyle):
 
     def step(self, i: jax.Array, x: Any) -> Any:
         return in_each_trial(partial(self._call, i), x, self.transient, self._generators)
+
+
+def has_stdp(net: Any) -> bool:
+    return isinstance(net, bp.DynamicalSystem) and any(map(_is_stdp, paths.parts(net).values()))
+
+
+def _is_stdp(node: object) -> bool:
+    return isinstance(node, bp.dyn.STDP_Song2000)
+
+
+def _hold_in_variable(layer: Any) -> None:
+    """As BrainPy's STDP does in its first step, if the weights are no variable."""
+    for name in vars(layer).keys() & {"W", "weight"}:
+        if np.ndim(weights := vars(layer)[name]) and not isinstance(weights, bm.Variable):
+            setattr(layer, name, bm.Variable(weights))
 
 
 def has_batch_axis(net: Any) -> bool:

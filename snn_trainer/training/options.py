@@ -16,7 +16,7 @@ from ..windows import Window
 from .mistakes import KEPT, users_line
 from .reads import has_tracer
 
-RULES = ("bptt", "eprop")
+RULES = ("bptt", "eprop", "force")
 HOOKS = ("forward", "loss", "metrics", "penalty", "decide")
 
 _FIXED = ("net", "opt", "devices", "substeps", "signs", "masks")

@@ -97,7 +97,7 @@ class Passes:
                 kept |= self._lacking
                 raise _NotKeptError
             if self._rehearsals is not None:
-                plain = replace(self._mode, keys=None, interventions=(), progress=1.0)
+                plain = replace(self._mode, keys=None, interventions=(), progress=1.0, learner=None)
                 self._rehearsals.append(Rehearsal(function, _shapes(batch), plain, [_shapes(x) for _, x in self._runs]))
             return result
         finally:

@@ -29,7 +29,7 @@ from ..tracing.calling import Calling
 from ..trials import Augment, Trials
 from ..trials.sources import Source, checked_source, from_arrays
 from ..windows import Window, after
-from . import config, eager, tally
+from . import config, eager, force, tally
 from .batches import Batches
 from .callbacks import Callback, Checkpoints, EarlyStopping, Functions, Health, Interrupts, ProgressBar
 from .changes import Changes
@@ -71,7 +71,8 @@ class Trainer(Options):
         by_length: batch trials of like length together. By default, where over half of all steps would be padding.
         devices: split each batch over this many devices; see ``st.parallel``.
         debug: run the step uncompiled, so that ``print``, ``if`` and breakpoints see numbers.
-        rule: "bptt", or "eprop", the online rule whose memory does not grow with the trial.
+        rule: "bptt"; "eprop", the online rule whose memory does not grow with the trial; or "force", which trains the
+            readout alone as the network runs, with ``RLS`` for the optimiser.
         backend: "native" (fused kernels, or an error), "loop", or "auto". By default the network's own, else "auto".
         substeps: steps of the network for each step of the data.
         signs, masks: by a weight's attribute path: the signs that it keeps, and where it may be other than zero.
@@ -133,7 +134,8 @@ class Trainer(Options):
         self.debug = debug
         self._placement = Placement(devices)
         dt = self.data.dt and self.data.dt / self.substeps if isinstance(self.data, Trials) else None
-        self._driver = driver_for(net, backend, self.substeps, signs, masks, Calling(output, input_unit, dt))
+        calling = Calling(output, input_unit, dt, self.data.channels if isinstance(self.data, Trials) else None)
+        self._driver = driver_for(net, backend, self.substeps, signs, masks, calling)
         self._constraints = {"signs": config.digests(signs), "masks": config.digests(masks)}
         self._checker = Checker(self._driver, classes=self._has_classes, width=self._known_width())
         if isinstance(self.data, Trials):
@@ -142,6 +144,8 @@ class Trainer(Options):
                 self._driver.backend()  # Raises now where it cannot be had.
         self._passes = Passes(self, self._driver, self._placement.mesh)
         self._driver.check_rule(self._passes.mode(training=True, rule=rule))
+        opt = force.optimiser(opt, self._driver) if rule == "force" else opt
+        force.check(self, opt, self._placement.devices, self._has_classes)
         self._updater = Updater(bp.optim.Adam(lr=2e-3) if opt is None else opt, self._driver)  # Registers train vars.
         self._updater.scales(lr_scale)
         self._weights = Weights(self._driver, self._updater, self._placement)
@@ -169,7 +173,9 @@ class Trainer(Options):
     def _one_update(self, batch: Batch, conditions: UpdateConditions) -> Report:
         scored = self.window.scored(batch).any(0).sum()
         divisor = jnp.maximum(scored, 1).astype(self._driver.dtype) if self.reduction == "mean" else 1
-        grad = eager.grad if self.debug else bm.grad
+        force.check(self, self.opt, self.devices, self._has_classes)
+        forced = force.Force(self.opt, self._driver, batch, self.window) if self.rule == "force" else None
+        grad = forced.grad if forced else eager.grad if self.debug else bm.grad
 
         def objective(part: Batch, keys: jax.Array, key: jax.Array) -> tuple[jax.Array, Sums]:
             mode = self._passes.mode(
@@ -178,6 +184,7 @@ class Trainer(Options):
                 interventions=conditions.interventions,
                 progress=conditions.progress,
                 rule=self.rule,
+                learner=forced and forced.run,
             )
             sums = self._passes.through(self._summed_scores, part, mode, key)
             return sums["sum/loss"] / divisor, sums
@@ -318,6 +325,21 @@ class Trainer(Options):
         self._compiled.release()  # Also where a callback of fit calls this.
         Health(self._driver).after_single_update(state)
         return state.loss
+
+    def fit_readout(self, trials: Source | None = None, *, regularisation: float = 1.0) -> None:
+        """Set the readout's weights and bias by ridge regression on the network's activity inside the window.
+
+        They minimise the sum of squared errors over ``trials``, or else the training data, plus ``regularisation``
+        times their own sum of squares. The rest of the network stays as it is, with its noise off.
+        """
+        self._refuse_own_forward("fit_readout")
+        if self._has_classes or (trials is None and self.data is None):
+            raise InputError("fit_readout needs trials whose targets are numbers. For classes, make them one-hot.")
+        trials = self._batches.gathered(self.data if trials is None else trials)  # type: ignore[arg-type]
+        self._checker.scoring(trials, self.window)
+        self._weights.calibrate(trials)
+        batches = ((batch, keys) for _, batch, keys in self._evaluator.keyed(trials))
+        self._weights.load(self._weights.values() | force.ridge(self._driver, self.window, batches, regularisation))
 
     def calibrate(self, trials: Source | None = None, *, share: float | None = None) -> None:
         """Scale each population's input weights until it fires on ``share`` of the steps; by default 0.02.

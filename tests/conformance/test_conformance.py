@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import twins
+from scipy.signal import lfilter
 from twins import HAND_WRITTEN, KINDS, NAMES, TIMED, TRIALS
 
 import snn_trainer as st
@@ -28,6 +29,14 @@ CHECKS = {}
 
 def row(name):
     return lambda check: CHECKS.setdefault(name, check)
+
+
+def in_numpy(kind, *arguments, **stimuli):
+    return twins.in_numpy(*arguments, kind=kind, **stimuli)
+
+
+def twin_of(kind):
+    return "`DynamicalSystem`" if kind in HAND_WRITTEN else kind if kind == "Plastic" else "`Stack`"
 
 
 def assert_close(ours, theirs):
@@ -53,18 +62,18 @@ def trained(trainer, epochs=3, **options):
 
 
 @cache
-def on_the_loop(is_hand_written, rule="bptt"):
-    return twins.trainer("`DynamicalSystem`" if is_hand_written else "`Stack`", backend="loop", rule=rule)
+def on_the_loop(kind, rule="bptt"):
+    return twins.trainer(kind, backend="loop", rule=rule)
 
 
 def twin(kind, **options):
-    trainer = on_the_loop(kind in HAND_WRITTEN, **options)
+    trainer = on_the_loop(twin_of(kind), **options)
     trainer.restart()
     return trainer
 
 
-def assert_recorded(recording, kept=1.0, **stimuli):
-    outputs, spikes, voltages = twins.in_numpy(TRIALS.inputs, kept, **stimuli)
+def assert_recorded(kind, recording, kept=1.0, **stimuli):
+    outputs, spikes, voltages = in_numpy(kind, TRIALS.inputs, kept, **stimuli)
     assert_close(recording.outputs, outputs * ALIVE)
     assert_close(*recording.spikes.values(), spikes * ALIVE)
     assert_close(*recording.voltages.values(), voltages * ALIVE)
@@ -72,7 +81,8 @@ def assert_recorded(recording, kept=1.0, **stimuli):
 
 @row("Fused kernels")
 def fused(kind, folder):
-    assert twins.trainer(kind, backend="native").backend == "native"
+    trainer = twins.trainer(kind, backend="native")
+    assert (trainer.net if kind == "Plastic" else trainer).backend == "native"
 
 
 @row("`fit`")
@@ -105,15 +115,15 @@ def load_network(kind, folder):
 
 
 @cache
-def calibrated():
-    trainer = twins.trainer("`Stack`", backend="loop")
+def calibrated(kind):
+    trainer = twins.trainer(kind, backend="loop")
     trainer.calibrate(share=0.3)
     return trainer
 
 
 @row("`calibrate`")
 def calibrate(kind, folder):
-    trainer, reference = twins.trainer(kind), calibrated()
+    trainer, reference = twins.trainer(kind), calibrated(kind if kind == "Plastic" else "`Stack`")
     trainer.calibrate(share=0.3)
     (spikes,) = trainer.record(TRIALS).spikes.values()
     assert np.sum(spikes) / 9 / TRIALS.lengths.sum() == pytest.approx(0.3, rel=0.05)
@@ -126,20 +136,20 @@ def lesion(kind, folder):
     (population,) = trainer.record(TRIALS).spikes
     kept = np.arange(9) % 3 > 0
     with trainer.lesion(population, neurons=~kept):
-        assert_recorded(trainer.record(TRIALS), kept)
+        assert_recorded(kind, trainer.record(TRIALS), kept)
         stream = trainer.stream()
-    assert_close([stream(x) for x in TRIALS.inputs], twins.in_numpy(TRIALS.inputs, kept)[0])
+    assert_close([stream(x) for x in TRIALS.inputs], in_numpy(kind, TRIALS.inputs, kept)[0])
 
 
 @row("`record`")
 def record(kind, folder):
-    assert_recorded(untrained(kind).record(TRIALS))
+    assert_recorded(kind, untrained(kind).record(TRIALS))
 
 
 @row("`record(states=)`")
 def states(kind, folder):
     states = untrained(kind).record(TRIALS, states=True).states
-    outputs, _, voltages = twins.in_numpy(TRIALS.inputs)
+    outputs, _, voltages = in_numpy(kind, TRIALS.inputs)
     assert_close(states[NAMES[kind][1]], voltages * ALIVE)
     assert_close(next(values for values in states.values() if values.shape[2] == 1), outputs * ALIVE)
 
@@ -152,14 +162,14 @@ def timed(kind, folder):
         trainer.lesion(population, np.arange(9) % 3 > 0, window=st.between("onset", "go")),
         trainer.stimulate(voltage, "power", window=st.after("go")),
     ):
-        assert_recorded(trainer.record(TIMED), kept, nudges=(STEPS >= GO) * TIMED.info["power"][:, None])
+        assert_recorded(kind, trainer.record(TIMED), kept, nudges=(STEPS >= GO) * TIMED.info["power"][:, None])
 
 
 @row("`stimulate` a population")
 def stimulate(kind, folder):
     trainer = untrained(kind)
     with trainer.stimulate(NAMES[kind][0], 1.5, neurons=[0, 1], window=st.after("go")):
-        assert_recorded(trainer.record(TIMED), currents=1.5 * (STEPS >= GO) * (np.arange(9) < 2))
+        assert_recorded(kind, trainer.record(TIMED), currents=1.5 * (STEPS >= GO) * (np.arange(9) < 2))
 
 
 @row("Noise")
@@ -172,7 +182,7 @@ def noise(kind, folder):
 @row("`stream`")
 def stream(kind, folder):
     step, voltage = untrained(kind).stream(), NAMES[kind][1]
-    outputs, _, voltages = twins.in_numpy(TRIALS.inputs, nudges=0.7 * (STEPS == 5))
+    outputs, _, voltages = in_numpy(kind, TRIALS.inputs, nudges=0.7 * (STEPS == 5))
     first = [step(x) for x in TRIALS.inputs[:5]]
     assert_close(step.state[voltage], voltages[4])
     step.state[voltage] = voltages[4] + 0.7
@@ -192,7 +202,7 @@ def simulate(kind, folder):
 
 @row("`cost`")
 def cost(kind, folder):
-    spikes = twins.in_numpy(TRIALS.inputs)[1]
+    spikes = in_numpy(kind, TRIALS.inputs)[1]
     operations = 9 * np.sum(TRIALS.inputs * ALIVE) + 9 * np.sum(spikes[:-1] * ALIVE[1:]) + np.sum(spikes * ALIVE)
     assert untrained(kind).cost(TRIALS)["synaptic_operations"] == operations / len(TRIALS)
 
@@ -210,7 +220,7 @@ def micro_batch(kind, folder):
 @row("`substeps`")
 def substeps(kind, folder):
     trainer = st.Trainer(KINDS[kind](), substeps=2)
-    expected = twins.in_numpy(np.repeat(TRIALS.inputs, 2, axis=0))[0][1::2]
+    expected = in_numpy(kind, np.repeat(TRIALS.inputs, 2, axis=0))[0][1::2]
     assert_close(trainer.predict(st.Trials(TRIALS.inputs, dt=2.0)), expected)
     step = trainer.stream()
     assert_close([step(x) for x in TRIALS.inputs], expected)
@@ -228,6 +238,24 @@ def eprop(kind, folder):
     losses = trained(twins.trainer(kind, rule="eprop"))
     assert_close(losses, trained(twin(kind, rule="eprop")))
     assert not np.allclose(losses, trained(twin(kind)))
+
+
+@row("`fit_readout`, FORCE")
+def least_squares(kind, folder):
+    trainer = untrained(kind)
+    trainer.fit_readout(regularisation=0.1)
+    filtered = lfilter([1 - twins.KAPPA], [1, -twins.KAPPA], in_numpy(kind, TRIALS.inputs)[1], axis=0)
+    is_scored = (TRIALS.onsets[:, None] <= STEPS) & ALIVE
+    regressors, targets = (
+        filtered[is_scored[..., 0]],
+        np.broadcast_to(TRIALS.targets.reshape(-1, 1), ALIVE.shape)[is_scored],
+    )
+    weights = np.linalg.solve(regressors.T @ regressors + 0.1 * np.eye(9), regressors.T @ targets)
+    assert_close(trainer.predict(TRIALS), filtered @ weights[:, None] * ALIVE)
+
+    forced = st.Trainer(KINDS[kind](), st.RLS(0.1), TRIALS, rule="force")
+    forced.fit(1, progress=False)
+    assert forced.evaluate(TRIALS)["loss"] < 0.5 * untrained(kind).evaluate(TRIALS)["loss"]
 
 
 @cache
@@ -258,7 +286,7 @@ def crossvalidate(kind, folder):
 @row("`to_nir`")
 def to_nir(kind, folder):
     again = st.from_nir(st.to_nir(untrained(kind)), dt=1.0)
-    assert_close(again.run(TRIALS.inputs), twins.in_numpy(TRIALS.inputs)[0])
+    assert_close(again.run(TRIALS.inputs), in_numpy(kind, TRIALS.inputs)[0])
 
 
 @row("`to_cpp`")
@@ -271,7 +299,7 @@ def to_cpp(kind, folder):
     library.snn_reset(state)
     for x, y in zip(inputs, outputs, strict=True):
         library.snn_step(state, x.ctypes, y.ctypes)
-    assert_close(outputs, twins.in_numpy(TRIALS.inputs)[0][:, 0])
+    assert_close(outputs, in_numpy(kind, TRIALS.inputs)[0][:, 0])
 
 
 def test_the_table_has_each_kind_and_each_check():

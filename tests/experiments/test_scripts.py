@@ -134,3 +134,26 @@ def test_lick(script, real_data, monkeypatch, tmp_path):
     assert metrics["trials"] == 190
     assert metrics["linear_accuracy"] > 0.8
     assert len(metrics["accuracy_over_time"]) == len(metrics["time_since_cue_ms"])
+
+
+@pytest.mark.once
+def test_the_standard_models_fire_at_their_published_rates(run):
+    metrics = run("balanced", "--neurons", 500, "--trials", 40, "--scale", 0.1)
+    assert metrics["coba_rate_hz"] == pytest.approx(21.3, rel=0.15) and metrics["coba_cv"] > 1.3
+    assert metrics["brunel_rate_hz"] == pytest.approx(37.7, rel=0.1) and metrics["trained_cv"] > 0.7
+
+
+@pytest.mark.once
+def test_force_learns_a_sine(run):
+    metrics = run("force", "--neurons", 600, "--seconds", 1.0)
+    assert metrics["test_correlation"] > 0.8 and metrics["test_frequency_hz"] == pytest.approx(5, rel=0.05)
+
+
+@pytest.mark.once
+def test_a_pair_to_recall_is_shown_once_and_its_cue_again(script):
+    plasticity = script("plasticity")
+    trials = plasticity.pairs_to_recall(20, seed=0)
+    for inputs, target, length in zip(trials.inputs.swapaxes(0, 1), trials.targets, trials.lengths, strict=True):
+        cues, values = np.split(inputs, [plasticity.CUE], axis=1)
+        earlier = np.flatnonzero((cues == cues[length - 1]).all(1))[0]
+        assert earlier < 45 and not values[45:].any() and np.array_equal(values[earlier], target > 0)

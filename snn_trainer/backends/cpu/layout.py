@@ -4,7 +4,8 @@ Every row is padded to ``padded(width)`` floats.
 
 - The **parameters** are one flat array: for each block its biases, its constants and each term's matrix.
 - The **tables** are each term's ``table``, end to end.
-- The **state** has a row for each trial: each block's states, each delay line from the newest step on, then the counts.
+- The **state** has a row for each trial: each block's states and its terms', each delay line from the newest step
+  on, then the counts.
 - program.h reads the **numbers** in the order in which they are written here.
 """
 
@@ -31,7 +32,7 @@ _WORTH_A_THREAD = 300_000  # Of neurons x steps x trials.
 
 def kinds(circuit: Circuit) -> tuple[type[terms.Term], ...]:
     """The kinds of term that this circuit's runtime is built with: ours, so that one serves most, and its own."""
-    ours = (kind for kind in terms.KINDS if kind.__module__.startswith(terms.__name__))
+    ours = [kind for kind in terms.KINDS if kind.__module__.startswith(terms.__name__)]
     return tuple(dict.fromkeys([*ours, *map(type, circuit.terms())]))
 
 
@@ -86,7 +87,7 @@ def pack(arrays: Sequence[jax.Array]) -> jax.Array:
 
 def _tables(circuit: Circuit) -> list[list[jax.Array | None]]:
     widths = circuit.widths()
-    return [[term.table(widths.get(term.source, 0)) for term in block.terms()] for block in circuit.blocks]
+    return [[term.table(widths.get(term.source, 0), block.width) for term in block.terms()] for block in circuit.blocks]
 
 
 def tables(circuit: Circuit) -> jax.Array:
@@ -111,8 +112,6 @@ class Layout:
         self._shapes = [array.shape for own in arrays for array in own]
         self._first_matrix = [0, *accumulate(map(len, arrays))]
         self._offsets = [0, *accumulate(rows * padded(width) for rows, width in self._shapes)]
-        if max(self._offsets[-1], next(ends)) >= 2**31:
-            raise InputError(f"The kernels count weights in 32 bits, and this network has {self._offsets[-1]:,}.")
         self.matrices = len(self._shapes)
         self._depths = circuit.depths()
         self.kinds = kinds(circuit)
@@ -121,8 +120,10 @@ class Layout:
         self.trials = trials
         self.kept = list(dict.fromkeys((*circuit.outputs, *circuit.recorded)))
 
-        self._states = [0, *accumulate(len(block.rest) * padded(block.width) for block in circuit.blocks)]
-        end = self._states[-1]
+        self._rest = jax.eval_shape(lambda: circuit.rest(1)).blocks
+        starts = accumulate((padded(values.size) for own in self._rest for values in own), initial=0)
+        self._state_offsets = [[next(starts) for _ in own] for own in self._rest]
+        end = next(starts)
         self._lines = {}
         for name, depth in self._depths.items():
             self._lines[name] = end
@@ -133,6 +134,8 @@ class Layout:
             self._counts[name] = end
             end += padded(self.widths[name])
         self.state_size = end
+        if (largest := max(self._offsets[-1], next(ends), end)) >= 2**31:
+            raise InputError(f"The kernels count weights and states in 32 bits, and this network has {largest:,}.")
 
         # Trials run side by side to share each fetch of the weights, which is of no use where those are few.
         row = sum((len(block.rest) + len(block.ports)) * padded(block.width) for block in circuit.blocks) or 1
@@ -148,7 +151,7 @@ class Layout:
 
     def pack_state(self, state: State, xp: ModuleType = jnp) -> jax.Array:
         """``xp`` is NumPy where nothing is to be compiled."""
-        parts = [_pad(values, xp) for own in state.blocks for values in own]
+        parts = [_pad(values.reshape(self.trials, -1), xp) for own in state.blocks for values in own]
         parts += [_pad(state.lines[name], xp).swapaxes(0, 1).reshape(self.trials, -1) for name in self._lines]
         return xp.concatenate([*parts, xp.zeros((self.trials, self.state_size - self.carried), xp.float32)], axis=1)
 
@@ -159,14 +162,16 @@ class Layout:
             part = packed[:, start : start + count * padded(width)]
             return part.reshape(self.trials, count, padded(width))[..., :width].swapaxes(0, 1)
 
-        blocks = zip(self._circuit.blocks, self._states, strict=False)
-        states = tuple(tuple(rows(start, len(block.rest), block.width)) for block, start in blocks)
+        def like(rest: jax.ShapeDtypeStruct, start: int) -> jax.Array:
+            return packed[:, start : start + rest.size].reshape(self.trials, *rest.shape[1:])
+
+        states = tuple(tuple(map(like, *own)) for own in zip(self._rest, self._state_offsets, strict=True))
         lines = {name: rows(start, self._depths[name], self.widths[name]) for name, start in self._lines.items()}
         counts = {name: packed[:, start : start + self.widths[name]] for name, start in self._counts.items()}
         return State(states, lines), counts
 
-    def numbers(self, kernels: Sequence[int], threads: int, trained: Sequence[bool]) -> np.ndarray:
-        """``kernels`` has each block's hash, and ``trained`` says which of the matrices need a gradient."""
+    def numbers(self, kernels: Sequence[Sequence[int]], threads: int, trained: Sequence[bool]) -> np.ndarray:
+        """``kernels`` has each block's hash and its terms'. ``trained`` says which matrices need a gradient."""
         circuit = self._circuit
         work = self.steps * self.trials * sum(block.width for block in circuit.blocks)
         stages = _schedule(circuit)
@@ -177,8 +182,7 @@ class Layout:
         for stage in stages:
             numbers.append(len(stage))
             for index in stage:
-                numbers += divmod(kernels[index], 2**31)
-                numbers += self._block(index, sent_by(circuit, stage), trained)
+                numbers += self._block(index, kernels[index], sent_by(circuit, stage), trained)
         return np.array(numbers, np.int32)
 
     def _signal(self, name: str, stages: list[Stage]) -> list[int]:
@@ -196,14 +200,19 @@ class Layout:
             self.kept.index(name) if name in self.kept else -1,
         ]
 
-    def _block(self, index: int, stepping_together: list[str], trained: Sequence[bool]) -> list[int]:
+    def _block(
+        self, index: int, kernels: Sequence[int], stepping_together: list[str], trained: Sequence[bool]
+    ) -> list[int]:
         block = self._circuit.blocks[index]
         signals = list(self.widths)
         first_output = signals.index(block.outputs[0]) if block.outputs else 0
         biases = self._first_matrix[index]
         constants = biases + 1
         matrix = biases + len(block.constants)
-        numbers = [block.width, len(block.rest), first_output, len(block.outputs), self._states[index]]
+        state_offsets = self._state_offsets[index]
+        of_terms = zip(state_offsets[len(block.rest) :], kernels[1:], strict=True)
+        numbers = [*divmod(kernels[0], 2**31), block.width, len(block.rest), first_output, len(block.outputs)]
+        numbers.append(state_offsets[0] if state_offsets else 0)
         numbers += [self._offsets[biases], self._offsets[constants], len(block.constants)]
         numbers += [*trained[constants : matrix + 1], len(block.ports)]
         table_offsets = iter(self._table_offsets[index])
@@ -218,5 +227,11 @@ class Layout:
                     numbers += [trained[matrix], self._offsets[matrix], padded(self._shapes[matrix][1])]
                 else:
                     numbers += [False, 0, 0]
-                numbers += [next(table_offsets), *term.numbers()]
+                numbers.append(next(table_offsets))
+                if term.elementwise() is None:
+                    numbers.append(-1)
+                else:
+                    state, kernel = next(of_terms)
+                    numbers += [state, *divmod(kernel, 2**31), len(term.watched), *map(signals.index, term.watched)]
+                numbers += term.numbers()
         return numbers

@@ -49,6 +49,7 @@ struct Block {
   ptrdiff_t biases, constants;  // Offsets into the parameters.
   std::vector<char> is_trained;  // For each constant.
   bool neurons_differ;
+  std::vector<const Term*> stateful;
   std::vector<Port> ports;
 };
 
@@ -100,10 +101,14 @@ struct Program {
   }
 
  private:
+  static Kernel read_kernel(Numbers& numbers) {
+    const int64_t high = numbers.next();
+    return Kernels::find(high << 31 | numbers.next());
+  }
+
   void read_block(Block& block, Numbers& numbers) {
     block.index = blocks++;
-    const int64_t high = numbers.next();
-    block.kernel = Kernels::find(high << 31 | numbers.next());
+    block.kernel = read_kernel(numbers);
     for (int* field : {&block.width, &block.states, &block.first_output, &block.outputs, &block.state})
       *field = numbers.next();
     block.biases = numbers.next();
@@ -116,6 +121,7 @@ struct Program {
       port.terms.resize(numbers.next());
       for (auto& term : port.terms) {
         term = read_term(block.width, numbers);
+        if (term->state >= 0) block.stateful.push_back(term.get());
         port.is_hoisted |= term->is_hoisted;
         scratch_size = std::max(scratch_size, term->scratch_size(tile * group));
       }
@@ -124,7 +130,7 @@ struct Program {
 
   std::unique_ptr<Term> read_term(int width, Numbers& numbers) const {
     const int kind = numbers.next();
-    Connection connection;
+    Connection connection{};
     connection.source = numbers.next();
     connection.delay = numbers.next();
     connection.source_width = connection.source < 0 ? 0 : wires[connection.source].width;
@@ -134,6 +140,12 @@ struct Program {
     connection.offset = numbers.next();
     connection.weights = {parameters + connection.offset, numbers.next()};
     connection.table = tables + numbers.next();
+    connection.state = numbers.next();
+    if (connection.state >= 0) {
+      connection.kernel = read_kernel(numbers);
+      connection.watched.resize(numbers.next());
+      for (int& signal : connection.watched) signal = numbers.next();
+    }
     return make_term<ST_TERMS>(kind, connection, numbers);
   }
 };

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from ...batch import Inputs, SpikeList
-from ...circuit.core import Circuit, Span, State, Trace
+from ...circuit.core import Block, Circuit, Port, Span, State, Trace, UnavailableError
 from ...circuit.terms import Term
 from ...errors import whole_number
 from .. import build
@@ -55,9 +55,13 @@ def _hash(source: str) -> int:
     return int.from_bytes(hashlib.sha256(source.encode()).digest()[:7])
 
 
-def load(circuit: Circuit) -> list[int]:
-    """Compile, or find in the cache, each block's kernel, and return their hashes. Sizes are run-time arguments."""
-    sources = [block_source(block) for block in circuit.blocks]
+def load(circuit: Circuit) -> list[list[int]]:
+    """Compile, or find in the cache, the kernels of each block and of its terms, and return their hashes.
+
+    Sizes are run-time arguments.
+    """
+    by_block = [[block_source(block), *map(_term_source, block.stateful())] for block in circuit.blocks]
+    sources = [source for own in by_block for source in own]
     kinds = layout.kinds(circuit)
     if missing := sorted({source for source in sources if (kinds, source) not in _loaded}):
         with ThreadPoolExecutor(threads()) as pool:
@@ -66,7 +70,14 @@ def load(circuit: Circuit) -> list[int]:
             for source, library in zip(missing, libraries, strict=True):
                 built.result()[0].add_kernel(ctypes.c_int64(_hash(source)), library.forward, library.backward)
                 _loaded.add((kinds, source))
-    return [_hash(source) for source in sources]
+    return [list(map(_hash, own)) for own in by_block]
+
+
+def _term_source(term: Term) -> str:
+    if (own := term.elementwise()) is None:
+        raise UnavailableError(f"the term {type(term).__name__} has a state of its own")
+    arrays: Any = (0.0,) * own.constants, (0.0,) * own.states
+    return block_source(Block(own.function, 1, (), (Port(()),) * own.ports, *arrays, label="The plasticity rule"))
 
 
 def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
@@ -89,7 +100,7 @@ def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
 @dataclass(frozen=True, eq=False)
 class _Call:
     places: Layout
-    kernels: list[int]
+    kernels: list[list[int]]
     threads: int
 
     def kernel(self, name: str, results: Sequence[Any], trained: Sequence[bool], *arrays: jax.Array) -> Any:

@@ -1,4 +1,5 @@
 // What is added into a block's port. Each kind is the twin of a class in circuit/terms, and reads its `numbers()`.
+#include "kernel.h"
 #include "signal.h"
 
 // The integers that layout.py wrote, in its order.
@@ -22,7 +23,10 @@ struct Steps {
   int origin;            // The tile's first step, counted from the trials' start.
   const uint32_t* keys;  // Of the group's trials.
   float* scratch;
-  Steps only(int t) const { return {t, t + 1, alive, origin, keys, scratch}; }
+  int count;              // Of the tile's steps.
+  Matrix state;           // A row for each trial. Only a forward pass advances it.
+  const Signal* signals;  // All of them.
+  Steps only(int t) const { return {t, t + 1, alive, origin, keys, scratch, count, state, signals}; }
 };
 
 inline void fill(Frames port, const float* bias, int width, const Steps& steps) {
@@ -55,6 +59,9 @@ struct Connection {
   ptrdiff_t offset;  // Of its weights in the parameters, and of their gradient.
   ConstMatrix weights;
   const int32_t* table;
+  int state;                 // An offset into a trial's state, or -1.
+  Kernel kernel;             // Of its elementwise function, if it has a state.
+  std::vector<int> watched;  // Signals.
 };
 
 class Term : public Connection {
@@ -71,6 +78,9 @@ class Term : public Connection {
     fill(port, bias, width, steps);
     return add(port, sent, steps);
   }
+
+  // For a term with a state, once every block of its stage has taken these steps.
+  virtual void advance(const Steps&) const {}
 
   virtual void prepare_pull_back(Scratch&) {}
   virtual void pull_back(Frames /* d_sent */, Frames /* d_port */, const Steps&) const {}

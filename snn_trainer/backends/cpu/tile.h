@@ -68,14 +68,18 @@ class Tile {
 
   // Runs every stage. `state` is advanced in place, unless the tile is being replayed.
   void run(Matrix state) {
+    steps_.state = state;
     for (size_t i = 0; i < signals_.size(); ++i)
       if (!signals_[i].is_restored()) read_line(program_.wires[i], signals_[i], state);
     if (!signals_[Program::INPUT].is_restored()) read_inputs();
     fetch_results();
     for (const Stage& stage : program_.stages) {
       for (const Block& block : stage) add_terms(block, steps_, true);
-      for (int t = 0; t < steps_.end; ++t)
+      for (int t = 0; t < steps_.end; ++t) {
         for (const Block& block : stage) step(block, t, state);
+        for (const Block& block : stage)
+          for (const Term* term : block.stateful) term->advance(steps_.only(t));
+      }
     }
   }
 
@@ -90,7 +94,7 @@ class Tile {
           sums_.push_back({frames(scratch, is_replayed || port.is_hoisted ? program.tile : 1, rows, stride)});
         if (is_replayed) states_.push_back(frames(scratch, program.tile + 1, rows, block.states * stride));
       }
-    steps_ = {0, 0, alive_.data(), 0, keys_, scratch.take(program.scratch_size)};
+    steps_ = {0, 0, alive_.data(), 0, keys_, scratch.take(program.scratch_size), 0, {}, signals_.data()};
   }
 
  public:
@@ -98,7 +102,7 @@ class Tile {
     group_ = &group;
     first_step_ = tile * program_.tile;
     steps_.origin = batch_.start + first_step_;
-    steps_.end = std::min(program_.tile, group.lengths[0] - first_step_);
+    steps_.count = steps_.end = std::min(program_.tile, group.lengths[0] - first_step_);
     for (int row = 0; row < group.size; ++row) keys_[row] = batch_.keys[group.trials[row]];
     for (int t = 0, alive = group.size; t < steps_.end; ++t) {
       while (group.lengths[alive - 1] <= first_step_ + t) --alive;

@@ -3,6 +3,7 @@
 from .base import KINDS, Past, Term, static
 from .convolution import Convolution
 from .dense import Dense
+from .plastic import Plastic
 from .route import Filter, Route
 from .sourceless import Clock, Normal, PoissonCounts, Uniform
 from .sparse import Sparse
@@ -15,6 +16,7 @@ __all__ = [
     "Filter",
     "Normal",
     "Past",
+    "Plastic",
     "PoissonCounts",
     "Route",
     "Sparse",

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,15 @@ EXACT = jax.lax.Precision.HIGHEST
 
 KINDS: list[type["Term"]] = []
 """Each subclass of ``Term`` that has been defined."""
+
+
+class Elementwise(NamedTuple):
+    """A function like a block's, with the numbers of its arguments."""
+
+    function: Callable[..., Any]
+    constants: int
+    states: int
+    ports: int
 
 
 def static(**options: Any) -> Any:
@@ -50,7 +59,7 @@ class Term(ABC):
 
     def __getattr__(self, name: str) -> Any:
         """The value of a field that this kind does not have."""
-        defaults = {"source": None, "delay": 0, "weights": None}
+        defaults = {"source": None, "delay": 0, "weights": None, "shown": None}
         return defaults[name] if name in defaults else object.__getattribute__(self, name)
 
     def __init_subclass__(cls) -> None:
@@ -69,6 +78,15 @@ class Term(ABC):
 
     def rest(self, trials: int) -> jax.Array | None:
         """The (trials, ...) state before the first step, if there is one."""
+        return None
+
+    @property
+    def watched(self) -> tuple[str, ...]:
+        """The signals besides the source that ``advance`` reads."""
+        return ()
+
+    def elementwise(self) -> Elementwise | None:
+        """A function for which its twin gets a generated kernel. The CPU's kernels keep no state without one."""
         return None
 
     def at(self, state: jax.Array) -> "Term":
@@ -93,7 +111,7 @@ class Term(ABC):
         """The weights as the twins read them, in two axes."""
         return self.weights
 
-    def table(self, sources: int) -> jax.Array | None:
+    def table(self, sources: int, targets: int) -> jax.Array | None:
         """int32 values that are too many for ``numbers``, such as wiring. In an export they follow those."""
         return None
 

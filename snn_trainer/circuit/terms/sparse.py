@@ -17,14 +17,22 @@ _LARGEST_MATRIX = 2**27  # Of those that are written out for NIR, which has no o
 
 @partial(jax.jit, static_argnames="width")
 def sparse_product(x: jax.Array, weights: jax.Array, senders: jax.Array, receivers: jax.Array, width: int) -> jax.Array:
-    """``result[..., receivers[s]] += x[..., senders[s]] * weights[s]`` for each synapse s. The senders are in order."""
+    """``result[..., receivers[s]] += x[..., senders[s]] * weights[s]`` for each synapse s. The senders are in order.
+
+    The weights may have a first axis of trials.
+    """
 
     @partial(jax.checkpoint, prevent_cse=False)  # Or else a value for each synapse and trial is kept for the gradient.
     def of_step(x: jax.Array) -> jax.Array:
         sent = x.T.at[senders].get(indices_are_sorted=True, mode="promise_in_bounds")
-        return jax.ops.segment_sum((sent.T * weights).T, receivers, width).T
+        return jax.ops.segment_sum(sent * (weights[:, None] if weights.ndim < x.ndim else weights.T), receivers, width).T
 
     return of_step(x) if x.ndim <= 2 else jax.lax.map(of_step, x)
+
+
+def first_places(neurons: jax.Array, count: int) -> jax.Array:
+    """int32 (count + 1,): where each of so many neurons first occurs in a sorted list, and then its length."""
+    return jnp.searchsorted(neurons, jnp.arange(count + 1, dtype=jnp.int32)).astype(jnp.int32)
 
 
 class Sparse(Term):
@@ -44,10 +52,9 @@ class Sparse(Term):
     def matrix(self) -> jax.Array:
         return self.weights[None]
 
-    def table(self, sources: int) -> jax.Array:
+    def table(self, sources: int, targets: int) -> jax.Array:
         """Where each sender's synapses start, and then the receivers."""
-        starts = jnp.searchsorted(self.senders, jnp.arange(sources + 1, dtype=jnp.int32))
-        return jnp.concatenate([starts.astype(jnp.int32), self.receivers])
+        return jnp.concatenate([first_places(self.senders, sources), self.receivers])
 
     def pairs_without_synapse(self, sources: int, targets: int) -> np.ndarray:
         return np.maximum(targets - np.bincount(self.senders, minlength=sources), 0)
