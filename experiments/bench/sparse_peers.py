@@ -19,7 +19,8 @@ def _product(setup: str, senders: np.ndarray, receivers: np.ndarray, size: int) 
     if setup == "segment_sum":
         return lambda values, spikes: jax.ops.segment_sum(values[:, None] * spikes[senders], receivers, size)
     if setup == "BCOO":
-        return lambda values, spikes: BCOO((values, np.column_stack([receivers, senders])), shape=(size, size)) @ spikes
+        places = jnp.column_stack([receivers, senders])
+        return lambda values, spikes: BCOO((values, places), shape=(size, size)) @ spikes
     wiring = jnp.asarray(receivers), jnp.asarray(np.searchsorted(senders, np.arange(size + 1)), jnp.int32)
     return lambda values, spikes: (
         (brainevent.BinaryArray(spikes.T) @ brainevent.CSR((values, *wiring), shape=(size, size))).T
@@ -62,7 +63,7 @@ def build(setup: str, work: Workload, file: str) -> Contender:
         steps, moments = optimiser.update(gradients, moments)
         return optax.apply_updates(weights, steps), moments, firing
 
-    latest = [weights, optimiser.init(weights), 0.0]
+    latest: list[Any] = [weights, optimiser.init(weights), 0.0]
 
     def train() -> int:
         latest[:] = jax.block_until_ready(update(*latest[:2]))

@@ -157,7 +157,8 @@ def _advance(block: Block, seen: Met, traces: PerParameter, learning: Signals) -
         for port, presynaptic, d_port, own in zip(block.ports, seen.presynaptic, d_ports, traces.weights, strict=True)
     )
     biases = tuple(d_port.sum(1) for d_port in d_ports)
-    return PerParameter(*jax.tree.map(with_the_past, (d_constants, biases), traces[:2]), weights)
+    constants, biases = jax.tree.map(with_the_past, (d_constants, biases), traces[:2])
+    return PerParameter(constants, biases, weights)
 
 
 def _synapses(port: Port) -> dict[int, Dense | Sparse]:

@@ -168,9 +168,9 @@ class _Run:
         if self._outputs:
             self._keep(None, start, np.concatenate([signals[name][chosen] for name in self._outputs], axis=2))
         for name, sender in self._senders.items():
-            signal, order = self._streamed.signals.get(sender, (sender, None))
+            signal, neurons = self._streamed.signals.get(sender, (sender, None))
             for trial, found in enumerate(self._spikes[name]):
-                found.append(_single_spikes(*self.stepper.spikes(signal, trial), order))
+                found.append(_single_spikes(*self.stepper.spikes(signal, trial), neurons))
 
     def result(self, dt: float) -> Simulation:
         spikes = {}

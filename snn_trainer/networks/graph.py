@@ -136,6 +136,7 @@ class Graph:
         factor = edge.projection.plasticity_rule.third_factor  # type: ignore[union-attr]
         if factor is None:
             return None
+        name: Any
         name, *index = factor if isinstance(factor, tuple | list) and len(factor) == 2 else (factor,)
         one_of("The third factor", name, [INPUT, *self.populations])
         sources, targets = math.prod(self.shape(name)), self.populations[edge.target].size

@@ -40,12 +40,11 @@ class LearningSynapses(Synapses):
     def bounds(self) -> list[Bounds]:
         if self.plasticity_rule is None:
             return super().bounds()
-        own = [
-            Bounds(self.rule_parameters[name], *(None if end is None else float(end) for end in spec.bounds))
-            for name, spec in self._specs().items()
-            if spec.bounds and spec.trained
-        ]
-        return own + [Bounds(self.W, *map(np.asarray, limits(self.plasticity_rule)))] * self.trained + super().bounds()
+        ranges = [(self.rule_parameters[name], x.bounds) for name, x in self._specs().items() if x.bounds and x.trained]
+        if self.trained:
+            ranges.append((self.W, limits(self.plasticity_rule)))
+        return [Bounds(variable, low, high) for variable, (low, high) in ranges] + super().bounds()
++ super().bounds()
 
     def draw_rule(self, rng: np.random.Generator) -> None:
         for name, spec in self._specs().items():
@@ -71,14 +70,16 @@ class LearningSynapses(Synapses):
         post = rules.trace_block(
             step, name, "post", Route.whole(spikes, self.sizes[1]), decays(rule.post_traces), third
         )
-        low, high = limits(rule)
+        low, high = map(jnp.asarray, limits(rule))
         for _, lowest, highest, _ in self._wiring_bounds():
             low, high = jnp.clip(low, lowest, highest), jnp.clip(high, lowest, highest)
         plastic = Plastic(
             term.source,
             term.weights,
-            *((term.senders, term.receivers) if isinstance(term, Sparse) else (None, None)),
-            *(jnp.asarray(end, self._dtype) for end in (low, high)),
+            senders=term.senders if isinstance(term, Sparse) else None,
+            receivers=term.receivers if isinstance(term, Sparse) else None,
+            low=low.astype(self._dtype),
+            high=high.astype(self._dtype),
             constants=tuple(values[name] for name in rule.parameters()),
             decays=tuple(decays(rule.synapse_traces).values()),
             change=step,

@@ -228,7 +228,8 @@ class Population(Part):
         state = tuple(variable.value for variable in self.state.values())
         like = jnp.zeros(jnp.broadcast_shapes(*map(jnp.shape, (*currents, *state))), self._dtype)
         block = self.block("", [()] * len(self.cell.ports), dt)
-        ports = dict(itertools.zip_longest(self.cell.ports, map(bm.as_jax, currents), fillvalue=0.0))
+        ports: dict[str, Any] = dict.fromkeys(self.cell.ports, 0.0)
+        ports.update(zip(self.cell.ports, map(bm.as_jax, currents), strict=False))
         ports[self.cell.ports[0]] += block.ports[0].bias
         for port, term in self.random_terms(0, bp.share.load("fit", False) or bp.share.load("noise", False), dt):
             sampler = jax.random.normal if isinstance(term, Normal) else jax.random.uniform

@@ -218,7 +218,8 @@ class Projection(LearningSynapses):
         term = self.product(source, weights, delay)
         is_plain = type(term) is Dense and term.weights is weights and self.plasticity_rule is None
         if is_plain and (wiring := self.unmasked(sparse_below)):
-            return Sparse(term.source, weights[tuple(wiring)], *map(jnp.asarray, wiring), delay=term.delay)
+            senders, receivers = map(jnp.asarray, wiring)
+            return Sparse(term.source, weights[tuple(wiring)], senders, receivers, term.delay)
         return term
 
     # How a network or a layer builds it.

@@ -205,7 +205,7 @@ class Synapses(Part):
             shaping.check_room(shape)
             self._set(W=self._variable(shape, self.trained))
             if not self._self_connections:
-                others = ~np.eye(*shape, dtype=bool)
+                others = ~np.eye(shape[0], shape[1], dtype=np.bool_)
                 mask = others if mask is None else others & shaping.checked_mask(f"{self._prefix}mask", mask, shape)
             self._edit("mask", mask)
             if weights is not None:

@@ -129,7 +129,8 @@ def _listed(node: Node) -> tuple[int, SynapseList] | None:
             return None
         rows, columns = wiring[0].T
         rows_send = contracted[0] == 0
-    return place, SynapseList(*((rows, columns) if rows_send else (columns, rows)), node.inputs[:1])
+    senders, receivers = (rows, columns) if rows_send else (columns, rows)
+    return place, SynapseList(senders, receivers, node.inputs[:1])
 
 
 def _by_probing(node: Node, place: int) -> SynapseList | None:

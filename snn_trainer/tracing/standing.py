@@ -51,7 +51,7 @@ class Standing(Style):
         _, trace = in_its_shape(calling.input_shapes(x.shape[1], None), x, traced)
         changed = {id(state): state for state in (*trace.get_write_states(), *assigned, *also)}.values()
         self._generators = [state for state in changed if isinstance(state, brainstate.random.RandomState)]
-        states = [x for x in changed if not isinstance(x, brainstate.random.RandomState | bm.VariableView)]
+        states: list[Any] = [x for x in changed if not isinstance(x, brainstate.random.RandomState | bm.VariableView)]
         self._first = [jax.tree.map(np.asarray, state.value) for state in states]
         return states
 

@@ -252,12 +252,19 @@ def test_brainpys_stdp_simulates_as_in_brainpy_and_trains_with_each_trials_own_w
         np.testing.assert_allclose(result.states["link.comm.W"][-1, 1], theirs.link.comm.W.value.ravel(), atol=1e-5)
         assert np.abs(theirs.link.comm.W.value - FIRST).max() > 0.1
 
+        def loss(first, x):
+            net = Song()
+            net.link.comm.W.value = first
+            return jnp.mean(bm.for_loop(net.step_run, (np.arange(STEPS), x)) ** 2)
+
+        trials = st.Trials(X, np.zeros((3, SIZE)), dt=1.0)
+        trainer = st.Trainer(Song(), toys.sgd(1.0), trials)
+        np.testing.assert_allclose(trainer.predict(trials)[:, 1], voltages, atol=1e-5)
+        trainer.fit(1, progress=False)
+        gradient = np.mean([jax.grad(loss)(jnp.asarray(FIRST), X[:, trial]) for trial in range(3)], axis=0)
+        np.testing.assert_allclose(FIRST - trainer.net.link.comm.W.value, gradient, atol=1e-5)
+
         with bm.training_environment():
-            in_training_mode = Song()
-        for net in (Song(), in_training_mode):
-            trials = st.Trials(X, np.zeros((3, SIZE)), dt=1.0)
-            trainer = st.Trainer(net, toys.sgd(2.0), trials)
-            if net is not in_training_mode:
-                np.testing.assert_allclose(trainer.predict(trials)[:, 1], voltages, atol=1e-5)
-            losses = trainer.fit(12, progress=False).batch_loss
+            trainer = st.Trainer(Song(), toys.sgd(1.0), trials)
+        np.testing.assert_allclose(trainer.predict(trials)[:, 1], trainer.predict(trials[1:2])[:, 0], atol=1e-5)
             assert losses[-1] < 0.8 * losses[0]

@@ -76,8 +76,8 @@ def load(circuit: Circuit) -> list[list[int]]:
 def _term_source(term: Term) -> str:
     if (own := term.elementwise()) is None:
         raise UnavailableError(f"the term {type(term).__name__} has a state of its own")
-    arrays: Any = (0.0,) * own.constants, (0.0,) * own.states
-    return block_source(Block(own.function, 1, (), (Port(()),) * own.ports, *arrays, label="The plasticity rule"))
+    ports, constants, rest = (Port(()),) * own.ports, (jnp.zeros(1),) * own.constants, (0.0,) * own.states
+    return block_source(Block(own.function, 1, (), ports, constants, rest, label="The plasticity rule"))
 
 
 def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
