@@ -44,7 +44,6 @@ class LearningSynapses(Synapses):
         if self.trained:
             ranges.append((self.W, limits(self.plasticity_rule)))
         return [Bounds(variable, low, high) for variable, (low, high) in ranges] + super().bounds()
-+ super().bounds()
 
     def draw_rule(self, rng: np.random.Generator) -> None:
         for name, spec in self._specs().items():

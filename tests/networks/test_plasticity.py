@@ -267,4 +267,3 @@ def test_brainpys_stdp_simulates_as_in_brainpy_and_trains_with_each_trials_own_w
         with bm.training_environment():
             trainer = st.Trainer(Song(), toys.sgd(1.0), trials)
         np.testing.assert_allclose(trainer.predict(trials)[:, 1], trainer.predict(trials[1:2])[:, 0], atol=1e-5)
-            assert losses[-1] < 0.8 * losses[0]

@@ -25,7 +25,9 @@ def sparse_product(x: jax.Array, weights: jax.Array, senders: jax.Array, receive
     @partial(jax.checkpoint, prevent_cse=False)  # Or else a value for each synapse and trial is kept for the gradient.
     def of_step(x: jax.Array) -> jax.Array:
         sent = x.T.at[senders].get(indices_are_sorted=True, mode="promise_in_bounds")
-        return jax.ops.segment_sum(sent * (weights[:, None] if weights.ndim < x.ndim else weights.T), receivers, width).T
+        return jax.ops.segment_sum(
+            sent * (weights[:, None] if weights.ndim < x.ndim else weights.T), receivers, width
+        ).T
 
     return of_step(x) if x.ndim <= 2 else jax.lax.map(of_step, x)
 
