@@ -36,6 +36,7 @@ class Simulation:
         stride: the steps from one of those values to the next.
         backend: the one that ran it, "native" or "loop".
         weights: each plastic projection's last, by "source->target": (N, from, to), or a list of sparse arrays.
+            Those of BrainPy's STDP go by their path, and have their own shape after N.
 
     Example:
         >>> example()

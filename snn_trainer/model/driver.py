@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import brainpy.math as bm
 import jax
@@ -19,7 +19,6 @@ from ..batch import Batch, Inputs
 from ..circuit.core import Circuit, Span, Trace, UnavailableError
 from ..errors import InputError, whole_number
 from ..networks import Network, Population, description, paths
-from ..networks.graph import Edge
 from ..networks.mode import Intervention, Mode, spike_signal, state_signal
 from ..networks.network import USUAL_SHARE
 from ..networks.part import Bounds, Part
@@ -34,6 +33,14 @@ _VERSIONS = [__version__, *map(version, ("brainpy", "brainstate", "jax"))]  # A 
 
 Meter = Callable[[], Mapping[str, jax.Array]]
 """Gives each population's (B, H) spikes in some trials, with the variables as they are at the call."""
+
+
+class PlasticWeights(NamedTuple):
+    """Weights that change within a trial. ``by_trial`` gives a flat row for each trial the form that users see."""
+
+    name: str
+    size: int
+    by_trial: Callable[[np.ndarray], Any]
 
 
 class Driver(ABC):
@@ -192,12 +199,13 @@ class Driver(ABC):
         return path
 
     def state_size(self, path: str) -> int:
-        return self.plastic[path].projection.W.size if path in self.plastic else self.states[path]
+        return self.plastic[path].size if path in self.plastic else self.states[path]
 
     @property
-    def plastic(self) -> dict[str, Edge]:
-        """A Network's plastic projections, by the path of their weights. ``states=True`` leaves those out."""
-        return {edge.weights_path: edge for edge in self.network.graph.plastic} if self.network else {}
+    def plastic(self) -> dict[str, PlasticWeights]:
+        """By their paths. ``states=True`` leaves those out."""
+        edges = self.network.graph.plastic if self.network else ()
+        return {x.weights_path: PlasticWeights(x.name, x.projection.W.size, x.projection.by_trial) for x in edges}
 
     @property
     def graded(self) -> set[str]:

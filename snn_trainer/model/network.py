@@ -103,7 +103,8 @@ class NetworkDriver(Driver):
         """Where each plastic projection's weights and traces lie in the circuit's state."""
         leaves: Any = leaves_of(circuit)
         names: Names = {}
-        for path, edge in self.plastic.items():
+        for edge in self.net.graph.plastic:
+            path = edge.weights_path
             rule: Any = edge.projection.plasticity_rule
             for block, own in zip(circuit.blocks, leaves.blocks, strict=True):
                 for side, traces in (("pre", rule.pre_traces), ("post", rule.post_traces)):

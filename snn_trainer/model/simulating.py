@@ -179,7 +179,7 @@ class _Run:
             spikes[name] = SpikeTrains(size, tuple(by_trial))
         outputs = self._kept.pop(None, None)
         states: Any = self._kept
-        weights = {edge.name: edge.projection.by_trial(self._weights(path)) for path, edge in self._plastic.items()}
+        weights = {own.name: own.by_trial(self._weights(path)) for path, own in self._plastic.items()}
         return Simulation(
             dt, 0, self._steps, self._trials, spikes, states, outputs, self._stride, self._streamed.backend, weights
         )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import brainpy.math as bm
@@ -35,7 +36,7 @@ from ..tracing.style import Style
 from ..tracing.tracer import StepTracer
 from . import identity
 from .calibration import Feeds
-from .driver import Driver, Meter
+from .driver import Driver, Meter, PlasticWeights
 from .substeps import refined
 
 _SET_FOR_EACH_RUN = ("i", "t", "dt", "fit", "noise", "progress")
@@ -91,7 +92,15 @@ class TracedDriver(Driver):
 
     @property
     def states(self) -> dict[str, int]:
-        return {path: place.size for path, place in self._style.states.items() if place.trial_axis == 0}
+        places = self._style.states.items()
+        return {path: place.size for path, place in places if place.trial_axis == 0 and path not in self._style.plastic}
+
+    @property
+    def plastic(self) -> dict[str, PlasticWeights]:
+        return {
+            path: PlasticWeights(path, math.prod(shape), methodcaller("reshape", -1, *shape))
+            for path, shape in self._style.plastic.items()
+        }
 
     def state_path(self, path: object) -> str:
         """A state may also be reached by another path, as through a projection, and it may be a delay's buffer."""
@@ -189,7 +198,9 @@ class TracedDriver(Driver):
         channels = self.channels_seen or self._guessed_channels(mode)
         # If the step cannot be traced, the run says why, in terms of the real batch.
         choice = channels and self._choice(channels, mode, untraceable_is_refused=False)
-        return (choice.backend.name, choice.backend.max_events_per_step) if choice else ("loop", 0.0)
+        if not choice or self.plastic:  # The gradient through plastic weights is taken on the loop.
+            return "loop", 0.0
+        return choice.backend.name, choice.backend.max_events_per_step
 
     def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace:
         trials, channels = inputs.shape[1], inputs.shape[2] - mode.gates

@@ -72,7 +72,7 @@ def weights(
     name = next(iter(simulation.weights)) if projection is None else projection
     one_of("projection", name, list(simulation.weights))
     last = simulation.weights[name][index("trial", trial, simulation.trials)]
-    course = simulation.states.get(f"{name}.weights")
+    course = simulation.states.get(f"{name}.weights", simulation.states.get(name))
     spread, *others = panels(1, 1 + (course is not None), size=(5, 3.6))
     spread.hist(last.data if issparse(last) else last.ravel(), bins=40, color=PALETTE[0])
     spread.set(xlabel="Weight", ylabel="Synapses", title=f"{name} at the end")
@@ -81,5 +81,5 @@ def weights(
         ax.plot(simulation.times, values[:, :: -(-values.shape[1] // _COURSES)], color=PALETTE[0], lw=0.7, alpha=0.6)
         ax.plot(simulation.times, values.mean(1), color="black", label="mean of all")
         ax.set(xlabel="Time (ms)", ylabel="Weight", title="Some of the synapses")
-        ax.legend(frameon=False)
+        ax.legend(framealpha=0.9, edgecolor="none")
     return finish(spread, path)

@@ -26,11 +26,15 @@ class ConstantSlice(NamedTuple):
 
 @dataclass(eq=False)
 class PendingTerm:
-    """A term that has yet to learn the name of its source, its delay, and the value of its ``weights``."""
+    """A term that has yet to learn the name of its source, its delay, the value of its ``weights``, and the names of
+    the flows that it has ``watched``. A plastic one's weights are that ``state`` of the step.
+    """
 
     source: "Flow | None"
-    make: Callable[[Any, int, Any], Term]
+    make: Callable[..., Term]
     weights: Node | tuple[Node, ...] | None = None
+    watched: list["Flow"] = field(default_factory=list)
+    state: int | None = None
 
 
 @dataclass(eq=False)
@@ -99,7 +103,7 @@ class Sum(Flow):
     slices: list[ConstantSlice] = field(default_factory=list)
 
     def reads(self) -> list[Flow]:
-        return [pending.source for pending in self.terms if pending.source is not None]
+        return [flow for pending in self.terms for flow in (pending.source, *pending.watched) if flow is not None]
 
 
 @dataclass(eq=False)

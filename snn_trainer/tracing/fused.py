@@ -20,6 +20,7 @@ from . import chance, exactness, unfused
 from .flows import taken
 from .grouping import BlockLayout
 from .lowering import lowered
+from .plastic_layers import with_plastic_products
 from .reading import read
 from .rings import unwound
 from .sparse_patterns import with_listed_synapses
@@ -42,7 +43,7 @@ class Fusion:
         if any(isinstance(node.value, jax.core.Tracer) for node in constants):
             raise UnavailableError("the network reads an array of the batch that is not its input")
         self._shared = chance.shared_draws(step)
-        simple = with_listed_synapses(lowered(step.widened(self._shared, "shared")))
+        simple = with_listed_synapses(lowered(with_plastic_products(step.widened(self._shared, "shared"))))
         self._step = exactness.with_exact_products(unwound(simple))
         self._reading = read(self._step)
         self._needed = self._step.needed(self._step.results.seen)
@@ -118,6 +119,7 @@ class Fusion:
         """The circuit with the network's first state as its own rest."""
         step = self._step
         circuit = self.circuit(parameters)
+        circuit.refuse_stateful_terms()
         blocks, lines = self.rest(circuit, step, parameters, jnp.arange(step.trials, dtype=jnp.uint32))
         if any((values != values[0]).any() for values in jax.tree.leaves(blocks)) or any(map(np.any, lines.values())):
             raise UnavailableError("its first state is random, or a delay does not start empty")

@@ -12,7 +12,7 @@ import numpy as np
 from ..circuit import dataflow
 from ..circuit.core import INPUT, Arrays, Block, Circuit, Port, State
 from ..circuit.dataflow import Node
-from ..circuit.named_state import Place, leaves_of
+from ..circuit.named_state import Place, leaves_of, whole
 from ..circuit.terms import Route, Term
 from .flows import Fixed, Flow, Operation, PendingTerm, StateRead, Sum, Values, copy_of, vector
 from .reading import Reading
@@ -41,6 +41,10 @@ class _Function:
             values[operation] = operation.compute([values[operand] for operand in operation.operands])
         return [values[row.new] for row in self.state], [values[flow] for flow in self.outputs]
 
+    def plastic(self) -> list[int]:
+        """For each of its terms with a state, which of the step's states that is."""
+        return [pending.state for port in self.ports.values() for pending in port.terms if pending.state is not None]
+
 
 class BlockLayout:
     """The structure of a step's Circuit. ``circuit`` fills it with the weights of the moment.
@@ -60,6 +64,7 @@ class BlockLayout:
         _give_states_senders(flows)
         for pending in (pending for flow in flows if isinstance(flow, Sum) for pending in flow.terms):
             pending.source = _sendable(pending.source) if pending.source and pending.source.is_known else pending.source
+            pending.watched = list(map(_sendable, pending.watched))
         flows = _reachable(wanted)
         self._order = {flow: i for i, flow in enumerate(flows)}
         self._rows = [flow for flow in flows if isinstance(flow, StateRead)]
@@ -108,7 +113,11 @@ class BlockLayout:
 
     def state(self, circuit: Circuit, rest: Sequence[jax.Array], trials: int) -> State:
         """The circuit's state, from the arrays of the network's own after a reset."""
-        blocks = tuple(tuple(row.take(rest, trials, _DTYPE) for row in own.state) for own in self._functions)
+        blocks = tuple(
+            tuple(row.take(rest, trials, _DTYPE) for row in own.state)
+            + tuple(term.starting(rest[place]) for term, place in zip(block.stateful(), own.plastic(), strict=True))
+            for own, block in zip(self._functions, circuit.blocks, strict=True)
+        )
         lines = circuit.rest(trials).lines
         for row in self._rows:
             if not row.starts_at_zero and self._names.get(row.new) in lines:
@@ -120,6 +129,9 @@ class BlockLayout:
         leaves: Any = leaves_of(circuit)
         depths = circuit.depths()
         found = []
+        for function, own, block in zip(self._functions, leaves.blocks, circuit.blocks, strict=True):
+            for leaf, place, term in zip(own[len(block.rest) :], function.plastic(), block.stateful(), strict=True):
+                found += whole(leaf, 0, term.weights.size)[1] if place == state else []
         for row in (row for row in self._rows if row.state == state):
             within = np.arange(row.width)
             for function, own in zip(self._functions, leaves.blocks, strict=True):
@@ -162,7 +174,8 @@ class BlockLayout:
         for pending in port.terms:
             sender, delay = _sender(pending.source) if pending.source else (None, 0)
             weights = jax.tree.map(values.__getitem__, pending.weights)
-            terms.append(pending.make(sender and self._names[sender], delay, weights))
+            watched = (self._names[flow] for flow in pending.watched)
+            terms.append(pending.make(sender and self._names[sender], delay, weights, *watched))
         return Port(tuple(terms), vector(port.slices, port.width, values, _DTYPE) if port.slices else None)
 
 
@@ -221,6 +234,7 @@ def _with_sums_joined(wanted: list[Any]) -> list[Any]:
         if isinstance(flow, Sum):
             for pending in flow.terms:
                 pending.source = joined.get(pending.source, pending.source)
+                pending.watched = [joined.get(flow, flow) for flow in pending.watched]
         if not isinstance(flow, Operation):
             continue
         flow.operands = [joined.get(operand, operand) for operand in flow.operands]

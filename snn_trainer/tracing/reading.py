@@ -16,6 +16,7 @@ from ..circuit.terms import Dense, Normal, Sparse, Uniform
 from . import products
 from .flows import ConstantSlice, Fixed, Flow, Input, Operation, PendingTerm, StateRead, Sum, Time
 from .operations import ELEMENTWISE, MOVES, number, product_kind, refusal
+from .plastic_layers import PLASTIC_PRODUCT
 from .step import TracedStep
 from .views import Places, View, Views, moved, moved_inputs, scatter_targets
 
@@ -175,6 +176,7 @@ class _FlowReader:
             **dict.fromkeys(ELEMENTWISE, self._elementwise),
             "reduce_sum": self._sum,
             "scatter-add": self._scattered,
+            PLASTIC_PRODUCT: self._plastic_product,
         }
         if node.op in rules:
             return rules[node.op](node)
@@ -214,6 +216,13 @@ class _FlowReader:
         if kind is Sparse:
             return products.sparse(self._views, node, view)
         return products.product(kind, self._views, node, side, view)
+
+    def _plastic_product(self, node: Node) -> View:
+        if node.dtype != np.float32:
+            raise refusal(node, f"is in {node.dtype}, and the kernels are float32 only")
+        source, *watched = (self._views.flow(self._trial_places(x), node) for x in node.inputs)
+        term = PendingTerm(source, node.value.term, watched=watched, state=node.value.state)
+        return self._views.view(self._views.add(Sum(node.shape[1], [term])), 0)
 
     def _sum(self, node: Node) -> View:
         axes = node.params["axes"]

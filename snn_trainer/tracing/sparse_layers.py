@@ -79,35 +79,35 @@ def _rewritten(node: Node, moving: list[bool]) -> Node | None:
         weights, x = node.inputs
         axis = 0 if node.params["transpose"] else 1
         dense = partial(jnp.tensordot, axes=(axis, 0), precision=EXACT)
-        return dataflow.apply(dense, weights, _events(x, node), origin=node.origin)
+        return dataflow.apply(dense, weights, as_it_counts(x, node), origin=node.origin)
     if _DRAWN_EACH_STEP.fullmatch(node.op) and sum(moving) == 1:
         place = moving.index(True)
         synapses = _by_probing(node, place)
-    elif found := _listed(node):
+    elif found := listed(node):
         place, synapses = found
     else:
         return None
     x = node.inputs[place]
     if synapses is None or len(x.shape) > 2:
         return None
-    x = _events(x, node) if re.search("binary|event", node.op) else x
+    x = as_it_counts(x, node)
     is_last = node.op == "bcoo_dot_general" and node.params["dimension_numbers"][0][1][0] == len(x.shape) - 1
     x = x if is_last else dataflow.apply(jnp.transpose, x, origin=node.origin)
     return dataflow.apply(jnp.transpose, product(x, synapses, node.shape[0], node), origin=node.origin)
 
 
-def _events(x: Node, node: Node) -> Node:
-    """brainevent takes any value above zero for one spike, and passes the gradient as if it had not."""
+def as_it_counts(x: Node, node: Node) -> Node:
+    """A product of events takes any value above zero for one spike, and passes the gradient as if it had not."""
 
     def events(x: jax.Array) -> jax.Array:
         if not jnp.issubdtype(x.dtype, jnp.floating):
             return (x if x.dtype == bool else x > 0).astype(node.dtype)
         return ((x > 0) + (x - jax.lax.stop_gradient(x))).astype(node.dtype)
 
-    return dataflow.apply(events, x, origin=node.origin)
+    return dataflow.apply(events, x, origin=node.origin) if re.search("binary|event", node.op) else x
 
 
-def _listed(node: Node) -> tuple[int, SynapseList] | None:
+def listed(node: Node) -> tuple[int, SynapseList] | None:
     """Which operand is the signal, and the synapses, for an operation whose wiring is constant."""
     is_paired = _ROWS.fullmatch(node.op) or node.op in ("coo_matvec", "coo_matmat")
     place = 3 if is_paired else 2 if _FIXED_NUMBER.fullmatch(node.op) or node.op == "bcoo_dot_general" else 0

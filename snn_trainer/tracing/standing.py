@@ -65,8 +65,7 @@ class StandingSystem(Standing, SystemStyle):
     def __init__(self, net: bp.DynamicalSystem, how: Calling) -> None:
         Style.__init__(self, net, how)
         self._survey()
-        for node in filter(_is_stdp, self.nodes.values()):
-            _hold_in_variable(node.comm)
+        plastic = [x for node in self.nodes.values() if _is_stdp(node) for x in _weights_in_variables(node.comm)]
         everything = paths.variables(net)
         batched = [
             x for x in paths.parts(net, plain_containers=True).values() if getattr(x, "batch_axis", None) is not None
@@ -86,6 +85,7 @@ class StandingSystem(Standing, SystemStyle):
         named = self._state_paths(everything)
         with _kept(self.transient):
             self._find_states(named | {id(copy): named[id(x)] for x, copy in self._copies.items() if id(x) in named})
+        self.plastic = {named[id(x)]: x.shape for x in plastic if named.get(id(x)) in self.states}
 
     def reset(self, trials: int) -> None:
         super().reset(trials)
@@ -128,11 +128,13 @@ def _is_stdp(node: object) -> bool:
     return isinstance(node, bp.dyn.STDP_Song2000)
 
 
-def _hold_in_variable(layer: Any) -> None:
-    """As BrainPy's STDP does in its first step, if the weights are no variable."""
+def _weights_in_variables(layer: Any) -> Iterator[bm.Variable]:
+    """Weights that are no variable are put into one, as BrainPy's STDP does in its first step."""
     for name in vars(layer).keys() & {"W", "weight"}:
-        if np.ndim(weights := vars(layer)[name]) and not isinstance(weights, bm.Variable):
-            setattr(layer, name, bm.Variable(weights))
+        if np.ndim(weights := vars(layer)[name]):
+            if not isinstance(weights, bm.Variable):
+                setattr(layer, name, bm.Variable(weights))
+            yield getattr(layer, name)
 
 
 def has_batch_axis(net: Any) -> bool:

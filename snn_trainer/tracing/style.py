@@ -40,6 +40,7 @@ class Style(ABC):
 
     nodes, variables, transient, spiking: as a ``Driver`` has them.
     states: by path.
+    plastic: for those of them that are the weights of BrainPy's STDP, their shape in one trial.
     sizes: of the spiking populations.
     progress: stands in a traced step for the share of the training that is done.
     """
@@ -53,6 +54,7 @@ class Style(ABC):
 
     def __init__(self, net: Any, how: Calling) -> None:
         self.net = net
+        self.plastic: dict[str, tuple[int, ...]] = {}
         self.progress = bm.Variable(1.0)
         self.output = how.output
         self.roles = calling.roles(type(net).update, has_input=how.simulated != 0 and not how.assigned)

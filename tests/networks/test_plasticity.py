@@ -227,15 +227,15 @@ def test_a_rule_that_cannot_be_is_refused(options, message):
 
 
 class Song(bp.DynSysGroup):
-    def __init__(self):
+    def __init__(self, comm=None, synapses=None, delay=None, bounds=(0.0, 2.0)):
         super().__init__()
         self.pre = bp.dyn.Lif(INPUTS, V_th=1.0, V_reset=0.0, tau=2.0)
         self.post = bp.dyn.Lif(SIZE, V_th=1.0, V_reset=0.0, tau=4.0)
-        comm = bp.dnn.Dense(INPUTS, SIZE, W_initializer=jnp.asarray(FIRST), b_initializer=None, mode=bm.training_mode)
-        synapses, out = bp.dyn.Expon.desc(SIZE, tau=2.0), bp.dyn.CUBA.desc()
-        self.link = bp.dyn.STDP_Song2000(
-            self.pre, None, synapses, comm, out, self.post, A1=0.02, A2=0.02, W_min=0.0, W_max=2.0
-        )
+        first = jnp.asarray(FIRST)
+        comm = comm or bp.dnn.Dense(INPUTS, SIZE, W_initializer=first, b_initializer=None, mode=bm.training_mode)
+        synapses = synapses or bp.dyn.Expon.desc(SIZE, tau=2.0)
+        rule = {"A1": 0.02, "A2": 0.02, "W_min": bounds[0], "W_max": bounds[1]}
+        self.link = bp.dyn.STDP_Song2000(self.pre, delay, synapses, comm, bp.dyn.CUBA.desc(), self.post, **rule)
 
     def update(self, x):
         self.pre(4 * x)
@@ -244,11 +244,63 @@ class Song(bp.DynSysGroup):
         return self.post.V.value
 
 
+def sparse_song(layer, **options):
+    wiring = bp.conn.FixedProb(0.5, pre=INPUTS, post=SIZE, seed=0)
+    return Song(layer(wiring, bp.init.Uniform(0.2, 1.5, seed=0)), **options)
+
+
+SONGS = {
+    "dense, one bound": lambda: Song(bp.dnn.AllToAll(INPUTS, SIZE, jnp.asarray(FIRST)), bounds=(0.1, None)),
+    "sparse, delayed": lambda: sparse_song(bp.dnn.EventCSRLinear, delay=3.0),
+    "of the senders' synapses": lambda: sparse_song(bp.dnn.CSRLinear, synapses=bp.dyn.AMPA.desc(INPUTS, T=2.0)),
+}
+
+
+@pytest.mark.parametrize("name", SONGS)
+def test_brainpys_stdp_runs_in_the_kernels_as_in_brainpy(name):
+    with bm.environment(dt=1.0):
+        theirs = SONGS[name]()
+        first = np.array(theirs.link.comm.weight)
+        theirs.link.comm.weight = bm.Variable(first)
+        voltages = bm.for_loop(theirs.step_run, (np.arange(STEPS), X[:, 1]))
+        result = st.simulate(SONGS[name](), float(STEPS), X, backend="native")
+    np.testing.assert_allclose(result.outputs[:, 1], voltages, atol=1e-5)
+    np.testing.assert_allclose(result.weights["link.comm.weight"][1], theirs.link.comm.weight.value, atol=1e-5)
+    assert np.abs(theirs.link.comm.weight.value - first).max() > 0.05
+
+
+def test_a_rule_of_ones_own_on_one_side_runs_in_the_kernels_too():
+    class Hebb(bp.DynSysGroup):
+        def __init__(self):
+            super().__init__()
+            self.link = bp.dnn.AllToAll(INPUTS, SIZE, bm.Variable(jnp.asarray(FIRST)))
+            self.post = bp.dyn.Lif(SIZE, V_th=1.0, V_reset=0.0, tau=4.0)
+
+        def update(self, x):
+            self.link.stdp_update(on_post={"spike": self.post.spike.value, "trace": 0.05 * (x - 0.5)}, w_min=0.0)
+            self.post(self.link(x))
+            return self.post.V.value
+
+    with bm.environment(dt=1.0):
+        voltages = bm.for_loop(Hebb().step_run, (np.arange(STEPS), X[:, 1]))
+        result = st.simulate(Hebb(), float(STEPS), X, backend="native")
+    np.testing.assert_allclose(result.outputs[:, 1], voltages, atol=1e-5)
+
+
+def test_a_step_that_reads_its_plastic_weights_is_not_fused():
+    class Showing(Song):
+        def update(self, x):
+            return super().update(x) + self.link.comm.W[0]
+
+    with bm.environment(dt=1.0), pytest.raises(st.InputError, match="changes weights that are also read"):
+        st.simulate(Showing(), float(STEPS), X, backend="native")
+
+
 def test_brainpys_stdp_simulates_as_in_brainpy_and_trains_with_each_trials_own_weights():
     with bm.environment(dt=1.0):
         theirs = Song()
         voltages = bm.for_loop(theirs.step_run, (np.arange(STEPS), X[:, 1]))
-        result = st.simulate(Song(), float(STEPS), X, states="link.comm.W")
+        result = st.simulate(Song(), float(STEPS), X, states="link.comm.W", backend="native")
         np.testing.assert_allclose(result.states["link.comm.W"][-1, 1], theirs.link.comm.W.value.ravel(), atol=1e-5)
         assert np.abs(theirs.link.comm.W.value - FIRST).max() > 0.1
 
@@ -258,7 +310,7 @@ def test_brainpys_stdp_simulates_as_in_brainpy_and_trains_with_each_trials_own_w
             return jnp.mean(bm.for_loop(net.step_run, (np.arange(STEPS), x)) ** 2)
 
         trials = st.Trials(X, np.zeros((3, SIZE)), dt=1.0)
-        trainer = st.Trainer(Song(), toys.sgd(1.0), trials)
+        trainer = st.Trainer(Song(), toys.sgd(1.0), trials, backend="native")
         np.testing.assert_allclose(trainer.predict(trials)[:, 1], voltages, atol=1e-5)
         trainer.fit(1, progress=False)
         gradient = np.mean([jax.grad(loss)(jnp.asarray(FIRST), X[:, trial]) for trial in range(3)], axis=0)

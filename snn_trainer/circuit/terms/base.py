@@ -59,7 +59,7 @@ class Term(ABC):
 
     def __getattr__(self, name: str) -> Any:
         """The value of a field that this kind does not have."""
-        defaults = {"source": None, "delay": 0, "weights": None, "shown": None}
+        defaults = {"source": None, "delay": 0, "weights": None, "shown": None, "changes_first": False}
         return defaults[name] if name in defaults else object.__getattribute__(self, name)
 
     def __init_subclass__(cls) -> None:
@@ -94,7 +94,7 @@ class Term(ABC):
         return self
 
     def advance(self, state: jax.Array, past: Past, sent: Mapping[str, jax.Array]) -> jax.Array:
-        """The next state, once every block has stepped and ``sent`` its signals."""
+        """The next state, once every block has ``sent`` its signals; or, if it ``changes_first``, before it acts."""
         return state
 
     # For the C++ twins.

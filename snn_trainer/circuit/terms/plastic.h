@@ -6,7 +6,7 @@ class Plastic : public Sparse {
   // The synapses' traces are stored as they would be had they not decayed, and are brought up to date this often.
   static constexpr int PERIOD = 16;
 
-  const int of_senders_, triggers_, constants_, traces_, ports_, synapses_;
+  const int of_senders_, triggers_, constants_, traces_, changes_first_, ports_, synapses_;
   const int32_t *const receiver_starts_, *const by_receiver_, *const senders_by_receiver_;
   const float *const decays_, *const low_, *const high_;
 
@@ -79,16 +79,16 @@ class Plastic : public Sparse {
     const auto from_sender = [&](int i, float) {
       for (int s = starts_[i]; s < starts_[i + 1]; ++s) visit(s, i, receivers_[s]);
     };
-    const int post = 1 + of_senders_;
+    const int pre = changes_first_, post = 1 + of_senders_;
     if (triggers_ > 1 && std::count(signals[post + 1], signals[post + 1] + width, 0.f) < width / 2 + 1) {
       for (int i = 0; i < source_width; ++i) from_sender(i, 0);  // Most change, and this order is the quickest.
     } else {
-      frame(0).for_each(row, from_sender);
+      frame(pre).for_each(row, from_sender);
       for (int trigger = post; trigger < post + triggers_; ++trigger)
         frame(trigger).for_each(row, [&](int j, float) {
           if (trigger > post && signals[post][j] != 0) return;
           for (int n = receiver_starts_[j]; n < receiver_starts_[j + 1]; ++n)
-            if (const int i = senders_by_receiver_[n]; signals[0][i] == 0) visit(by_receiver_[n], i, j);
+            if (const int i = senders_by_receiver_[n]; signals[pre][i] == 0) visit(by_receiver_[n], i, j);
         });
     }
     visit.finish();
@@ -97,25 +97,30 @@ class Plastic : public Sparse {
         store_first(int(end - trace), trace, scales[k] * load_first(int(end - trace), trace));
   }
 
+  void change(const Steps& steps) const {
+    for (int t = steps.first; t < steps.end; ++t)
+      for (int row = 0; row < steps.alive[t]; ++row) advance_trial(row, t, steps);
+  }
+
  public:
   Plastic(const Connection& connection, Numbers& numbers)
       : Sparse(connection, numbers), of_senders_(numbers.next()), triggers_(numbers.next()), constants_(numbers.next()),
-        traces_(numbers.next()), ports_(PRE + 1 + int(watched.size())), synapses_(starts_[source_width]),
-        receiver_starts_(receivers_ + synapses_), by_receiver_(receiver_starts_ + width + 1),
-        senders_by_receiver_(by_receiver_ + synapses_), decays_(weights.data + constants_ * ROW),
-        low_(decays_ + traces_), high_(low_ + synapses_) {}
+        traces_(numbers.next()), changes_first_(numbers.next()), ports_(PRE + 1 + int(watched.size())),
+        synapses_(starts_[source_width]), receiver_starts_(receivers_ + synapses_),
+        by_receiver_(receiver_starts_ + width + 1), senders_by_receiver_(by_receiver_ + synapses_),
+        decays_(weights.data + constants_ * ROW), low_(decays_ + traces_), high_(low_ + synapses_) {}
 
   size_t scratch_size(int) const override {
     return size_t(ports_) * padded(std::max(source_width, width)) + (4 + 2 * (traces_ + ports_)) * ROW;
   }
 
   int64_t add(Frames port, const Signal& sent, const Steps& steps) const override {
+    if (changes_first_) change(steps);
     return add_with({steps.state.data + state, steps.state.stride}, port, sent, steps);
   }
 
   void advance(const Steps& steps) const override {
-    for (int t = steps.first; t < steps.end; ++t)
-      for (int row = 0; row < steps.alive[t]; ++row) advance_trial(row, t, steps);
+    if (!changes_first_) change(steps);
   }
 };
 #endif

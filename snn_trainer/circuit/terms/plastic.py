@@ -30,6 +30,8 @@ class Plastic(Term):
         of_receivers: first the ``triggers``: their spikes, and any third factor.
         name: of its projection.
         shown: the signal that carries the weights after each step, where they are recorded.
+        changes_first: they change before the product, by earlier blocks' signals. The senders' spikes are then not
+            the source, but the first ``of_senders``.
     """
 
     source: str = static()
@@ -47,6 +49,7 @@ class Plastic(Term):
     name: str = static()
     delay: int = static(default=0)
     shown: str | None = static(default=None)
+    changes_first: bool = static(default=False)
     gains_from_tiles = False
 
     def __call__(self, past: Past, moment: Moment, width: int) -> jax.Array:
@@ -55,11 +58,12 @@ class Plastic(Term):
         return sparse_product(past(self.delay), self.weights, self.senders, self.receivers, width)
 
     def rest(self, trials: int) -> jax.Array:
-        first = jnp.where(
-            self.weights < self.low, self.low, jnp.where(self.weights > self.high, self.high, self.weights)
-        )
-        state = jnp.stack([first, *(jnp.zeros_like(first) for _ in self.decays)])
-        return jnp.broadcast_to(state, (trials, *state.shape))
+        return self.starting(jnp.broadcast_to(self.weights, (trials, *self.weights.shape)))
+
+    def starting(self, weights: jax.Array) -> jax.Array:
+        """The state of trials that have these first weights."""
+        first = jnp.where(weights < self.low, self.low, jnp.where(weights > self.high, self.high, weights))
+        return jnp.stack([first, *(jnp.zeros_like(first) for _ in self.decays)], axis=1)
 
     def at(self, state: jax.Array) -> "Plastic":
         return replace(self, weights=state[:, 0])
@@ -80,7 +84,7 @@ class Plastic(Term):
         return Elementwise(self.change, len(self.constants), 1 + len(self.decays), 3 + len(self.watched))
 
     def numbers(self) -> Sequence[int]:
-        return len(self.of_senders), self.triggers, len(self.constants), len(self.decays)
+        return len(self.of_senders), self.triggers, len(self.constants), len(self.decays), self.changes_first
 
     def matrix(self) -> jax.Array:
         """A row of each constant, the decays, and each synapse's bounds."""
