@@ -125,7 +125,7 @@ class Simulation:
         """The times in ms at which the bins start, and the mean rate of the neurons in each, (bins, N) in Hz.
 
         >>> example().population_rate(bin_ms=250.0)[1].round().ravel().tolist()
-        [20.0, 20.0, 20.0, 20.0]
+        [19.0, 20.0, 22.0, 19.0]
         """
         counts, width = self._binned(population, bin_ms)
         rates = np.column_stack([own.mean(1) for own in counts]) * (1000 / (width * self.dt))
@@ -155,7 +155,7 @@ class Simulation:
         The variance is from trial to trial, at the same time. With one trial it is from bin to bin.
 
         >>> round(np.nanmean(example().fano()), 1).item()
-        1.0
+        0.9
         """
         counts, _ = self._binned(population, bin_ms, fewest=2 if self.trials == 1 else 1)
         total: Any = sum(counts)

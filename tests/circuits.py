@@ -7,7 +7,7 @@ import numpy as np
 import snn_trainer as st
 from snn_trainer.backends.simulate import simulate
 from snn_trainer.circuit.core import INPUT, Block, Circuit, Port, Span
-from snn_trainer.circuit.terms import Clock, Convolution, Dense, Filter, Normal, Route, Uniform
+from snn_trainer.circuit.terms import Clock, Convolution, Dense, Filter, Normal, PoissonCounts, Route, Sparse, Uniform
 
 IMAGE = (2, 7, 6)
 
@@ -43,7 +43,9 @@ def random_circuit(seed, blocks=4, draws=True):
             senders = np.append(np.arange(min(widths[source], sizes[index])), rng.integers(widths[source], size=2))
             receivers = np.append(senders[:-2], rng.integers(sizes[index], size=2))
             return Route.between(source.replace("v", "z"), senders, receivers, delay)
-        return Dense(source, array(widths[source], sizes[index], scale=0.3 / widths[source] ** 0.5), delay)
+        weights = array(widths[source], sizes[index], scale=0.3 / widths[source] ** 0.5)
+        wiring = jnp.nonzero(jnp.abs(weights) >= jnp.abs(weights).mean())
+        return Sparse(source, weights[wiring], *wiring, delay) if index % 2 else Dense(source, weights, delay)
 
     made = []
     for i, size in enumerate(sizes):
@@ -51,7 +53,7 @@ def random_circuit(seed, blocks=4, draws=True):
         current = [first, *(term(i) for _ in range(rng.integers(3)))]
         shunt = [Filter(f"z{i}", array(3, size, scale=0.3), 1) if rng.random() < 0.4 else term(i)]
         if draws and i == 2:
-            current.append(Normal(3, 0.2))
+            current += [Normal(3, 0.2), PoissonCounts(5, 0.7, 0.1)]
             shunt.append(Uniform(4))
         ports = (Port(tuple(current), 0.4 + array(size, scale=0.1)), Port(tuple(shunt)))
         leak = jnp.asarray(rng.uniform(0.3, 0.7, size), jnp.float32)
@@ -76,7 +78,8 @@ def results(backend, circuit, inputs, span, **options):
         rng = np.random.default_rng(0)
         return sum((x * rng.standard_normal(x.shape, np.float32)).sum() for x in jax.tree.leaves(kept)), kept
 
-    return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(circuit, inputs)
+    found = jax.jit(jax.grad(loss, (0, 1), has_aux=True, allow_int=True))(circuit, inputs)
+    return jax.tree.map(lambda x: None if x.dtype == jax.float0 else x, found)
 
 
 def by_hand(circuit, inputs, span):
@@ -95,6 +98,8 @@ def by_hand(circuit, inputs, span):
                 total += t
             case Dense():
                 total += past(term.delay) @ np.asarray(term.weights)
+            case Sparse():
+                np.add.at(total.T, term.receivers, (past(term.delay)[:, term.senders] * np.asarray(term.weights)).T)
             case Filter():
                 total += sum(row * past(term.delay + k) for k, row in enumerate(np.asarray(term.kernel)))
             case Route():

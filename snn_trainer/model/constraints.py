@@ -45,7 +45,7 @@ def imposed(
 
 
 def hold(bounds: Iterable[Bounds]) -> None:
-    for variable, low, high, _ in bounds:
+    for variable, low, high, *_ in bounds:
         variable.value = jnp.clip(variable.value, low, high).astype(variable.dtype)
 
 

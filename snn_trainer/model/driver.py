@@ -310,11 +310,9 @@ class Driver(ABC):
 
     def ranges(self) -> dict[str, tuple[float, float]]:
         """(low, high) of each trained variable that lies between two numbers, by path."""
-        ends = {
-            id(variable): (low, high) for variable, low, high, _ in self._bounds() if type(low) is type(high) is float
-        }
+        ends = {id(x.variable): (x.low, x.high) for x in self._bounds() if x.is_range and None not in (x.low, x.high)}
         found = {path: ends[id(variable)] for path, variable in self.variables.items() if id(variable) in ends}
-        return {path: (low, high) for path, (low, high) in found.items() if 0 < high - low < math.inf}
+        return {path: (float(low), float(high)) for path, (low, high) in found.items() if 0 < high - low < math.inf}
 
     def needs_calibration(self) -> bool:
         """Whether ``calibrate`` would change anything unasked."""

@@ -25,7 +25,7 @@ _DATA = f"{INPUT}:data"
 def intervened(circuit: Circuit, interventions: Sequence[Intervention], states: StatePlaces) -> Circuit:
     made = list(circuit.blocks)
     timed = [number for number, own in enumerate(interventions) if own.is_timed]
-    if timed:
+    if timed and circuit.channels:
         made = [blocks.passing(_DATA, circuit.channels, Route.whole(INPUT, circuit.channels))]
         made += [_rewired(block, {INPUT: _DATA}) for block in circuit.blocks]
     # Projections come first, while all signals have their names, and lesions of populations last.

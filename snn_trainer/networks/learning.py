@@ -40,10 +40,14 @@ class LearningSynapses(Synapses):
     def bounds(self) -> list[Bounds]:
         if self.plasticity_rule is None:
             return super().bounds()
-        ranges = [(self.rule_parameters[name], x.bounds) for name, x in self._specs().items() if x.bounds and x.trained]
+        own = [
+            Bounds(self.rule_parameters[name], spec.bounds[0], spec.bounds[1], is_range=True)
+            for name, spec in self._specs().items()
+            if spec.bounds and spec.trained
+        ]
         if self.trained:
-            ranges.append((self.W, limits(self.plasticity_rule)))
-        return [Bounds(variable, low, high) for variable, (low, high) in ranges] + super().bounds()
+            own.append(Bounds(self.W, *limits(self.plasticity_rule)))
+        return own + super().bounds()
 
     def draw_rule(self, rng: np.random.Generator) -> None:
         for name, spec in self._specs().items():
@@ -70,7 +74,7 @@ class LearningSynapses(Synapses):
             step, name, "post", Route.whole(spikes, self.sizes[1]), decays(rule.post_traces), third
         )
         low, high = map(jnp.asarray, limits(rule))
-        for _, lowest, highest, _ in self._wiring_bounds():
+        for _, lowest, highest, *_ in self._wiring_bounds():
             low, high = jnp.clip(low, lowest, highest), jnp.clip(high, lowest, highest)
         plastic = Plastic(
             term.source,

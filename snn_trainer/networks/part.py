@@ -25,6 +25,7 @@ class Bounds(NamedTuple):
     low: Any
     high: Any
     is_sign: bool = False
+    is_range: bool = False  # Whether it is a Parameter's, whose width sets the size of its steps.
 
 
 class Part(bp.DynamicalSystem):

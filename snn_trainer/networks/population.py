@@ -159,7 +159,7 @@ class Population(Part):
 
     def bounds(self) -> list[Bounds]:
         return [
-            Bounds(self.parameters[name], _number(spec.bounds[0]), _number(spec.bounds[1]))
+            Bounds(self.parameters[name], spec.bounds[0], spec.bounds[1], is_range=True)
             for name, spec in self._specs().items()
             if spec.bounds and isinstance(self.parameters[name], bm.TrainVar)
         ]
@@ -305,7 +305,3 @@ class Population(Part):
 
     def _batched(self, value: float) -> bm.Variable:
         return bm.Variable(self._array(np.full((1, self.size), value)), batch_axis=0)
-
-
-def _number(bound: float | None) -> float | None:
-    return None if bound is None else float(bound)

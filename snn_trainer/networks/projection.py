@@ -183,7 +183,7 @@ class Projection(LearningSynapses):
             self.line.value = jnp.zeros((depth, batch_size_of(batch_size), width), self._dtype)
 
     def bounds(self) -> list[Bounds]:
-        own = [Bounds(self.delays, *delays.bounds(self.delay_setting))] if self.learns_delays else []
+        own = [Bounds(self.delays, *delays.bounds(self.delay_setting), is_range=True)] if self.learns_delays else []
         return own + super().bounds()
 
     # What a circuit is made of.

@@ -86,7 +86,7 @@ def test_registers_of_other_widths_agree(case, monkeypatch, target):
         pytest.skip("this processor has no AVX2")
     flags = [flag.replace("native", target).replace("-O2", "-Og") for flag in build.compiler_flags()]
     monkeypatch.setattr(build, "compiler_flags", lambda: flags)
-    monkeypatch.setattr(cpu, "_runtime", cache(cpu._runtime.__wrapped__))
+    monkeypatch.setattr(cpu, "runtime", cache(cpu.runtime.__wrapped__))
     monkeypatch.setattr(cpu, "_loaded", set())
     assert_native_agrees(case)
 

@@ -90,6 +90,14 @@ def test_fine_tuning_starts_from_the_run_and_holds_its_bits_and_zeros(files, tmp
 
 
 @pytest.mark.once
+def test_the_shell_makes_recurrence_sparse(files, tmp_path, capsys):
+    words = ["train", files / "train.npz", "--out", tmp_path, "--epochs", 1, "--quiet", "--hidden", 100, "--connect"]
+    assert command(*words, 0.1, "--no-recurrent") == 2 and "does not go with" in capsys.readouterr().err
+    assert command(*words, 0.1) == 0
+    assert st.load_network(tmp_path).layers[0].recurrent_weights.nnz == pytest.approx(1000, rel=0.15)
+
+
+@pytest.mark.once
 def test_spiking_outputs_a_nir_file_delays_and_eprop_train_from_the_shell(files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = ["train", files / "train.npz", "--epochs", 1, "--quiet", "--backend", "loop"]

@@ -87,8 +87,8 @@ def fused(kind, folder):
 
 @row("`fit`")
 def fit(kind, folder):
-    losses = trained(untrained(kind))
-    assert_close(losses, trained(twin(kind)))
+    losses = trained(untrained(kind), epochs=6)
+    assert_close(losses, trained(twin(kind), epochs=6))
     assert shared(kind).evaluate(TRIALS)["loss"] < untrained(kind).evaluate(TRIALS)["loss"]
 
 
@@ -250,12 +250,19 @@ def least_squares(kind, folder):
         filtered[is_scored[..., 0]],
         np.broadcast_to(TRIALS.targets.reshape(-1, 1), ALIVE.shape)[is_scored],
     )
-    weights = np.linalg.solve(regressors.T @ regressors + 0.1 * np.eye(9), regressors.T @ targets)
-    assert_close(trainer.predict(TRIALS), filtered @ weights[:, None] * ALIVE)
+
+    def ridge_around(first):
+        gram = regressors.T @ regressors + 0.1 * np.eye(9)
+        return (
+            filtered @ (first + np.linalg.solve(gram, regressors.T @ (targets[:, None] - regressors @ first))) * ALIVE
+        )
+
+    assert_close(trainer.predict(TRIALS), ridge_around(0 * twins.OUT))
 
     forced = st.Trainer(KINDS[kind](), st.RLS(0.1), TRIALS, rule="force")
+    forced.net.populations[NAMES[kind][0]].noise = 0.0
     forced.fit(1, progress=False)
-    assert forced.evaluate(TRIALS)["loss"] < 0.5 * untrained(kind).evaluate(TRIALS)["loss"]
+    assert_close(forced.predict(TRIALS), ridge_around(twins.OUT))
 
 
 @cache

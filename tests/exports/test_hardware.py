@@ -43,7 +43,7 @@ def run_exported(source, inputs, width):
 def test_every_kind_of_term_in_cpp_equals_the_reference(tmp_path):
     circuit = circuits.random_circuit(1)
     kinds = {type(term).__name__ for block in circuit.blocks for term in block.terms()}
-    assert kinds == {"Dense", "Convolution", "Route", "Filter", "Uniform", "Normal", "Clock"}
+    assert kinds == {"Dense", "Sparse", "Convolution", "Route", "Filter", "Uniform", "Normal", "PoissonCounts", "Clock"}
     inputs, span = circuits.random_inputs(1, trials=1)
     expected = jax.jit(lambda: simulate(select("loop", circuit), circuit, inputs, span).outputs)()
     (tmp_path / "net.cpp").write_text(circuit_source(circuit, dt=1.0))
