@@ -64,7 +64,7 @@ class PlasticLayer(NamedTuple):
             high=jnp.float32(self.high),
             constants=(),
             decays=(),
-            change=self.chain,
+            change=self.chain,  # type: ignore[arg-type]  # mypy takes no NamedTuple for a callable.
             of_senders=watched[:2],
             of_receivers=watched[2:],
             triggers=1,
