@@ -69,4 +69,5 @@ def build(setup: str, work: Workload, file: str) -> Contender:
         latest[:] = jax.block_until_ready(update(*latest[:2]))
         return 1
 
-    return Contender(train, lambda: [float(latest[2])], (brainevent if setup == "brainevent" else jax).__version__)
+    version = jax.__version__ + f", brainevent {brainevent.__version__}" * (setup == "brainevent")
+    return Contender(train, lambda: [float(latest[2])], version)

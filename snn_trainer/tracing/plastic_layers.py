@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from ..circuit import dataflow
 from ..circuit.core import Arrays
@@ -105,6 +106,8 @@ def _in_one_trial(node: Node) -> Node | None:
     if body is None or len(body.eqns) != 1 or body.outvars[node.index] is not body.eqns[0].outvars[0]:
         return None
     equation = body.eqns[0]
+    if any(isinstance(variable, Literal) for variable in equation.invars):
+        return None
     inputs = tuple(node.inputs[body.invars.index(variable)] for variable in equation.invars)
     return replace(node, op=equation.primitive.name, inputs=inputs, equation=equation, index=0)
 
