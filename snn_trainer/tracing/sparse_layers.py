@@ -145,7 +145,7 @@ def _by_probing(node: Node, place: int) -> SynapseList | None:
         return None
     if _needs_numba(node.equation):
         require("numba", "numba")
-    numbers = (value.item() for value in settings.values() if value.dtype.kind in "iu")  # type: ignore[union-attr]
+    numbers = (value.tobytes() for value in settings.values() if value.dtype.kind in "iu")  # type: ignore[union-attr]
     key = node.op, *(node.params.get(name) for name in ("shape", "transpose", "corder")), *numbers
     if key not in _probed:
         if len(_probed) == _REMEMBERED:
