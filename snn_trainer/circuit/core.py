@@ -170,26 +170,27 @@ def step_blocks(
     def past(source: str, ago: int) -> jax.Array:
         return state.lines[source][ago - 1] if ago else sent[source]
 
-    def advanced(block: Block, own: Arrays, is_first: bool) -> Arrays:
-        """The block's state, once those of its terms have advanced that do so before it steps, or the others."""
-        pairs = zip(block.stateful(), own[len(block.rest) :], strict=True)
-        return own[: len(block.rest)] + tuple(
+    def advanced(block: Block, of_terms: Arrays, is_first: bool) -> Arrays:
+        """Its terms' states, once those have advanced that do so before the block steps, or else the others."""
+        return tuple(
             term.advance(before, partial(past, term.source), sent) if term.changes_first == is_first else before
-            for term, before in pairs
+            for term, before in zip(block.stateful(), of_terms, strict=True)
         )
 
-    states = []
+    stepped = []
     for block, own in zip(blocks, state.blocks, strict=True):
-        of_terms = advanced(block, own, is_first=True)[len(block.rest) :]
+        of_terms = advanced(block, own[len(block.rest) :], is_first=True)
         ports = tuple(checkpoint_name(value, PORT) for value in block.sums(past, moment, of_terms))
         after, outputs = block.step(own[: len(block.rest)], ports, jnp.zeros((len(moment.keys), block.width), dtype))
-        states.append(after + of_terms)
+        stepped.append((block, after, of_terms))
         sent.update(zip(block.outputs, outputs, strict=True))
-    states = [advanced(block, own, is_first=False) for block, own in zip(blocks, states, strict=True)]
-    for block, own in zip(blocks, states, strict=True):
-        for term, after_step in zip(block.stateful(), own[len(block.rest) :], strict=True):
+    states = []
+    for block, after, of_terms in stepped:
+        of_terms = advanced(block, of_terms, is_first=False)
+        states.append(after + of_terms)
+        for term, own_state in zip(block.stateful(), of_terms, strict=True):
             if term.shown:
-                sent[term.shown] = term.at(after_step).weights.reshape(len(after_step), -1)
+                sent[term.shown] = term.at(own_state).weights.reshape(len(own_state), -1)
     lines = {name: jnp.concatenate([sent[name][None], line[:-1]]) for name, line in state.lines.items()}
     return State(tuple(states), lines), sent
 

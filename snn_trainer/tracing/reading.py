@@ -191,8 +191,8 @@ class _FlowReader:
         operands, trial_axis = self._places(list(node.inputs), node.shape, node)
         order = self._flat(np.arange(operands[0].size).reshape(operands[0].shape))
         flow = Operation(order.size, node, [self._views.flow(places.ravel()[order], node) for places in operands])
-        if jnp.issubdtype(node.dtype, jnp.inexact) and node.dtype != np.float32 and not flow.is_known:
-            raise refusal(node, f"is in {node.dtype}, and the kernels are float32 only")
+        if jnp.issubdtype(node.dtype, jnp.inexact) and not flow.is_known:
+            _require_float32(node)
         places = np.empty(order.size, int)
         places[order] = self._views.add(flow)
         is_shared = all(self._views.is_shared(self._view(source, node)) for source in node.inputs)
@@ -208,8 +208,7 @@ class _FlowReader:
         side = int(node.inputs[0] not in self._changing)
         if self._changing.intersection(node.inputs) - {node.inputs[side]} or (kind is Sparse and side):
             raise refusal(node, "has weights that change from step to step")
-        if node.dtype != np.float32:
-            raise refusal(node, f"is in {node.dtype}, and the kernels are float32 only")
+        _require_float32(node)
         view = self._view(node.inputs[side], node)
         if kind is Dense:
             return products.dense(self._views, node, side, view)
@@ -218,8 +217,7 @@ class _FlowReader:
         return products.product(kind, self._views, node, side, view)
 
     def _plastic_product(self, node: Node) -> View:
-        if node.dtype != np.float32:
-            raise refusal(node, f"is in {node.dtype}, and the kernels are float32 only")
+        _require_float32(node)
         source, *watched = (self._views.flow(self._trial_places(x), node) for x in node.inputs)
         term = PendingTerm(source, node.value.term, watched=watched, state=node.value.state)
         return self._views.view(self._views.add(Sum(node.shape[1], [term])), 0)
@@ -251,3 +249,8 @@ class _FlowReader:
         total.terms = summed.terms
         total.slices = summed.slices
         return result
+
+
+def _require_float32(node: Node) -> None:
+    if node.dtype != np.float32:
+        raise refusal(node, f"is in {node.dtype}, and the kernels are float32 only")
