@@ -36,6 +36,10 @@ class DivergedError(RuntimeError):
     """
 
 
+class CompileInterrupted(KeyboardInterrupt):
+    """A signal came while a step was being compiled. Nothing of that step has been run."""
+
+
 class TrainingWarning(UserWarning):
     """The work goes on, but perhaps not as was meant.
 

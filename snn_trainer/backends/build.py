@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -20,6 +21,7 @@ import jaxlib
 from filelock import FileLock
 
 from ..circuit.core import UnavailableError
+from ..errors import CompileInterrupted
 from ..files import atomic
 
 _loaded: set[str] = set()
@@ -105,6 +107,8 @@ def _compile(source: str, library: Path) -> Path:
         result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
         if not result.returncode:
             return library
+        if result.returncode == -signal.SIGINT:  # Ctrl-C reaches the compiler too.
+            raise CompileInterrupted
         _failures[attempt] = result.stderr
     raise _failure(_failures[attempt])
 

@@ -7,6 +7,7 @@ neuron elsewhere.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from ..circuit.core import Arrays, Block, UnavailableError
+from ..circuit.core import Arrays, Block, Function, UnavailableError
 from ..circuit.operations import CALLS, COPIES, CUSTOM_CALLS, LOGICAL, SPELLINGS
 from ..circuit.terms import Term
 
@@ -30,35 +31,42 @@ def block_source(block: Block, backward: bool = True) -> str:
     ``backward`` takes the state *before* the step, turns ``ds`` from the later state's gradient into this one's, writes
     the ports' gradient to ``d_in``, and adds to ``dk``.
     """
+    counts = map(len, (block.constants, block.rest, block.ports, block.outputs))
+    try:
+        return _source(block.function, *counts, backward, jnp.result_type(float))
+    except UnavailableError as error:
+        raise UnavailableError(f"{block.label} {error}") from None
+
+
+@lru_cache(maxsize=128)
+def _source(function: Function, constants: int, states: int, taken: int, sent: int, backward: bool, _: np.dtype) -> str:
+    """Each kind of block is traced once. The last argument tells apart traces with and without 64-bit floats."""
 
     def step(k: Arrays, s: Arrays, ports: Arrays) -> tuple[Arrays, Arrays]:
-        probed = Block(block.function, block.width, block.outputs, (), k)
+        probed = Block(function, 1, (), (), k)
         return probed.step(s, ports, jnp.zeros(_PROBE.shape, _PROBE.dtype))
 
     def pull_back(k: Arrays, s: Arrays, ports: Arrays, ds: Arrays, d_outputs: Arrays, dk: Arrays) -> tuple[Arrays, ...]:
         more, ds, d_ports = jax.vjp(step, k, s, ports)[1]((ds, d_outputs))
         return tuple(map(jax.lax.add, dk, more)), ds, d_ports
 
-    k, dk = _elements("k", "dk", len(block.constants))
-    s, ds = _elements("s", "ds", len(block.rest))
-    ports, d_ports = _elements("in", "d_in", len(block.ports))
-    outputs, d_outputs = _elements("out", "d_out", len(block.outputs))
-    try:
-        source = f"""\
-  static constexpr int CONSTANTS = {len(k)}, STATES = {len(s)}, PORTS = {len(ports)}, OUTPUTS = {len(outputs)};
+    k, dk = _elements("k", "dk", constants)
+    s, ds = _elements("s", "ds", states)
+    ports, d_ports = _elements("in", "d_in", taken)
+    outputs, d_outputs = _elements("out", "d_out", sent)
+    source = f"""\
+  static constexpr int CONSTANTS = {constants}, STATES = {states}, PORTS = {taken}, OUTPUTS = {sent};
   ST_INLINE static void forward(const Real* k, Real* s, const Real* in, Real* out) {{
 {_body(step, (k, s, ports), s + outputs)}
   }}
 """
-        if backward:
-            source += f"""\
+    if backward:
+        source += f"""\
   ST_INLINE static void backward(const Real* k, const Real* s, const Real* in, Real* ds, const Real* d_out, Real* d_in,
                                  Real* dk) {{
 {_body(pull_back, (k, s, ports, ds, d_outputs, dk), dk + ds + d_ports)}
   }}
 """
-    except UnavailableError as error:
-        raise UnavailableError(f"{block.label} {error}") from None
     return source
 
 

@@ -1,6 +1,7 @@
 """A traced function as a graph of operations, with every call inlined, that can be rewritten and evaluated."""
 
 import itertools
+import math
 import sys
 import sysconfig
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from ..fingerprints import LIBRARIES
-from .operations import CALLS, CUSTOM_CALLS
+from .operations import CALLS, CHECKPOINTS, CUSTOM_CALLS
 from .terms import Sparse
 
 Tree = TypeVar("Tree")
@@ -52,7 +53,7 @@ class Node:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
     def compute(self, *operands: Any) -> Sequence[Any]:
         """All the results of its operation."""
@@ -78,13 +79,14 @@ class Builder:
 
     Args:
         plain: whether to inline functions with derivatives of their own too, which loses those derivatives.
+        keeps_checkpoints: whether to leave those whole. Inlined, what they redo would be merged with its original.
 
     Attributes:
         effects: the operations that do more than give a result, such as printing.
     """
 
-    def __init__(self, plain: bool = False) -> None:
-        self._calls = (*CALLS, *CUSTOM_CALLS) if plain else CALLS
+    def __init__(self, plain: bool = False, keeps_checkpoints: bool = False) -> None:
+        self._calls = {*CALLS, *(CUSTOM_CALLS if plain else ())} - set(CHECKPOINTS if keeps_checkpoints else ())
         self.effects: list[Node] = []
         self._known: dict[Hashable, list[Node]] = {}
 

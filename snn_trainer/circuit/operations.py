@@ -1,6 +1,7 @@
 """The one table of elementwise operations: those that a block may hold, each with its spelling in C++."""
 
-CALLS = ("jit", "pjit", "closed_call", "checkpoint", "remat2")
+CHECKPOINTS = ("checkpoint", "remat2")
+CALLS = ("jit", "pjit", "closed_call", *CHECKPOINTS)
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")  # These have derivatives of their own.
 COPIES = frozenset({"copy", "copy_p", "name", "sharding_constraint", "reshard", "device_put", "optimization_barrier"})
 LOGICAL = frozenset({"and", "or", "xor", "not"})

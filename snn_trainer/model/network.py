@@ -7,11 +7,14 @@ from functools import partial
 from typing import Any
 
 import brainpy.math as bm
+import brainstate
 import jax
 import numpy as np
 
 from .. import fingerprints
 from ..backends import eprop
+from ..backends.packing import packed
+from ..backends.packs import PackedVariables
 from ..backends.select import Backend, select
 from ..backends.simulate import simulate
 from ..backends.stream import Streamed
@@ -167,7 +170,15 @@ class NetworkDriver(Driver):
         return simulate(backend, circuit, inputs, span, chunking=mode.chunking, mesh=mode.mesh)
 
     def _metered(self, batch: Batch) -> tuple[Feeds, Meter]:
-        fingerprint = self.fingerprint(), self.rehearse()
+        fingerprint = self.fingerprint(), self.rehearse(), jax.tree.flatten(jax.tree.map(jax.typeof, batch))
         if self._counts[0] != fingerprint:
-            self._counts = fingerprint, bm.jit(lambda batch: self.run(batch, Mode()).counts)
+            self._counts = fingerprint, _reading_variables(lambda batch: self.run(batch, Mode()).counts, batch)
         return {}, partial(self._counts[1], batch)
+
+
+def _reading_variables(function: Callable[[Batch], Any], like: Batch) -> Callable[[Batch], Any]:
+    """``bm.jit`` for a function that assigns no variable. It is quicker to compile, and to call."""
+    traced = brainstate.transform.StatefulFunction(function).make_jaxpr(like)
+    read = PackedVariables(list(traced.get_states(like)))
+    call = jax.jit(packed(lambda values, batch: traced.jaxpr_call(read.packs.unpack(values), batch)[1]))
+    return lambda batch: call(read.values(), batch)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import jax
@@ -34,8 +35,8 @@ class CellStep:
     def of(cls, cell: Cell, constants: tuple[str, ...], kept: tuple[str, ...], is_spiking: bool) -> "CellStep":
         plain = cls(cell, constants)
         if is_built_in(cell):
-            return cls(cell, constants, kept, "spike" in cell.state, (id(cell), None))
-        identity = id(cell), plain._traced()
+            return cls(cell, constants, kept, "spike" in cell.state, (type(cell), _settings(cell)))
+        identity = type(cell), plain._traced()
         _, (_, output), spikes = plain._graph(plain._probes())
         adds_spikes = is_spiking and spikes is not None and fired(spikes) is not fired(output)
         return cls(cell, constants, kept, adds_spikes, identity)
@@ -91,6 +92,11 @@ class CellStep:
 def is_built_in(cell: Cell) -> bool:
     """Whether all of a cell's code is ours, and so cannot change."""
     return all(is_ours(type(code)) for code in (cell, *filter(callable, vars(cell).values())))
+
+
+def _settings(cell: Cell) -> Hashable:
+    """All that a built-in cell's step may read. Ranges and arrays are parameters, which reach it as constants."""
+    return tuple(x if x is None or isinstance(x, str | Real) or callable(x) else ... for x in vars(cell).values())
 
 
 def passing(name: str, width: int, term: Term) -> Block:

@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..backends.packing import packed
+from ..backends.packs import PackedVariables
 from ..errors import InputError
 from ..model.driver import Driver
 from ..model.traced import TracedDriver
@@ -20,6 +22,7 @@ from ..parallel import Placement
 from ..process import TRACING, prepare_thread
 from . import watch
 from .changes import Changes
+from .compiling import compile_unless_stopped
 from .options import Options
 from .update import Updater
 
@@ -41,8 +44,8 @@ class _CompiledStep(NamedTuple):
     """One step, traced for one shape of batch."""
 
     run: Callable[..., tuple[list[Any], Any]]  # From the values of ``kept`` and ``read``, and the step's arrays.
-    kept: list[Any]  # The variables that get new values,
-    read: list[Any]  # and the others that it needs.
+    kept: PackedVariables  # Those that get new values.
+    read: PackedVariables  # The others that it needs.
     calls_host: bool
     sharing: int
 
@@ -70,6 +73,7 @@ class Compiled:
         self._changes = changes
         self._steps: dict[str, Callable[..., Any]] = {}
         self._programs: dict[Hashable, _CompiledStep] = {}
+        self.received: Callable[[], int] = lambda: 0  # The signal that ends a compile, if one is being held back.
         self._holds = False
         self._held: _CompiledStep | None = None  # The latest program,
         self._kept: list[Any] = []  # and the values of its variables.
@@ -110,7 +114,7 @@ class Compiled:
             if program is None:
                 program = self._programs[signature] = self._prepare(step, args, keep)
             self._held = program
-            self._kept = [variable.value for variable in program.kept]
+            self._kept = program.kept.values()
         call = self._next
         call.steps.append(arrays)
         watched: dict[str, float] = {}
@@ -155,11 +159,10 @@ class Compiled:
         self._send()
         self._read = None
         if self._held is None or (
-            variables is not None and set(map(id, variables)).isdisjoint(map(id, self._held.kept))
+            variables is not None and set(map(id, variables)).isdisjoint(map(id, self._held.kept.variables))
         ):
             return
-        for variable, value in zip(self._held.kept, self._kept, strict=True):
-            variable.value = value
+        self._held.kept.assign(self._kept)
         self._held = None
         self._kept = []
 
@@ -171,8 +174,8 @@ class Compiled:
             return
         self._next = _SharedCall()
         if self._read is None:
-            self._read = [variable.value for variable in program.read]
-        arrays = call.steps[0] if program.sharing == 1 else [np.int32(len(call.steps)), *_stacked(call.steps)]
+            self._read = program.read.values()
+        arrays = _for_one_call(call.steps, program.sharing)
         try:
             self._kept, call.result = program.run(self._kept, self._read, arrays)
         except jax.errors.JaxRuntimeError as error:
@@ -194,18 +197,26 @@ class Compiled:
         kept = [i for i, state in enumerate(states) if touched.been_writen[i] and id(state) not in undone]
         read = [i for i, state in enumerate(states) if i not in kept and state is not bm.random.DEFAULT]
         structure = jax.tree.structure(args)
+        calls_host = bool(traced.get_jaxpr(*static, *args).effects)
+        is_packed = self._placement.mesh is None and not calls_host
+        changing, fixed = (PackedVariables([states[i] for i in places], is_packed) for places in (kept, read))
 
         def run(kept_values: list[Any], read_values: list[Any], arrays: list[Any]) -> tuple[list[Any], Any]:
-            given = dict(zip([*kept, *read], [*kept_values, *read_values], strict=True))
+            unpacked = [*changing.packs.unpack(kept_values), *fixed.packs.unpack(read_values)]
+            given = dict(zip([*kept, *read], unpacked, strict=True))
             # Every pass seeds the global generator itself.
             values = [given[i] if i in given else jax.random.key(0) for i in range(len(states))]
             written, result = traced.jaxpr_call(values, *static, *jax.tree.unflatten(structure, arrays))
-            return [written[i] for i in kept], result
+            return changing.packs.pack([written[i] for i in kept]), result
 
-        calls_host = bool(traced.get_jaxpr(*static, *args).effects)
+        one = packed(run) if is_packed else run
         sharing = _SHARED if keep and not calls_host and self._is_small(args) else 1
-        whole = run if sharing == 1 else _in_turn(run, traced.get_out_shapes(*static, *args)[0])
-        return _CompiledStep(jax.jit(whole), [states[i] for i in kept], [states[i] for i in read], calls_host, sharing)
+        whole = one if sharing == 1 else _in_turn(one, traced.get_out_shapes(*static, *args)[0])
+        arrays = jax.tree.leaves(args)
+        jitted = jax.jit(whole)
+        lowered = jitted.lower(changing.values(), fixed.values(), _for_one_call([arrays], sharing))
+        compile_unless_stopped(lowered, self.received)
+        return _CompiledStep(jitted, changing, fixed, calls_host, sharing)
 
     def _is_small(self, args: tuple) -> bool:
         batch = args[0]
@@ -254,6 +265,10 @@ def _in_turn(run: Callable[..., tuple], shapes: object) -> Callable[..., tuple]:
         return jax.lax.fori_loop(np.int32(0), count, one, (kept, results))
 
     return several
+
+
+def _for_one_call(steps: list[list[Any]], sharing: int) -> list[Any]:
+    return steps[0] if sharing == 1 else [np.int32(len(steps)), *_stacked(steps)]
 
 
 def _stacked(steps: list[list[Any]]) -> Iterator[np.ndarray]:

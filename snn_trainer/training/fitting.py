@@ -1,5 +1,6 @@
 """The host's side of training: the loop of ``fit``, which starts updates and reads their reports."""
 
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..batch import Batch
+from ..errors import CompileInterrupted
 from ..fingerprints import is_library
 from ..model.driver import Driver
 from ..parallel import Placement
@@ -61,9 +63,15 @@ class Fitter:
             for callback in callbacks:
                 callback.begin(state)
             while state.epochs.rows < epochs and not any(callback.is_done(state) for callback in callbacks):
-                if not self._runs_an_epoch(state, epochs, callbacks, calls_user):
+                try:
+                    if not self._runs_an_epoch(state, epochs, callbacks, calls_user):
+                        break
+                    row = self._scores(state, validation, calls_user)
+                except CompileInterrupted:
+                    if self.placement.processes > 1:
+                        raise
+                    state.signal = state.received or signal.SIGINT
                     break
-                row = self._scores(state, validation, calls_user)
                 state.end_epoch(row)
                 for callback in callbacks:
                     callback.after_epoch(state, {"epoch": state.epochs.rows, **row})

@@ -308,7 +308,7 @@ class Trainer(Options):
                     RunFolder(run), settings, saved, self._placement, resume, overwrite, checkpoint_every or 1000
                 )
             )
-        chain.append(Interrupts(self._placement.processes, total, run))
+        chain.append(Interrupts(self._compiled, self._placement.processes, total, run))
         return self._fitter.fit(state, total, validation, chain, calls_user=bool(callbacks))
 
     def f_train(self, epochs: int) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 import optax
 
 from .. import fingerprints
+from ..backends.packs import as_one
 from ..errors import InputError, positive
 from ..model.driver import Driver
 from ..networks import paths
@@ -109,6 +110,7 @@ class Updater:
         Meanwhile the optimiser sees a bounded parameter p as p / (high - low), and its gradient to match.
         """
         scales = self.scales(lr_scale)
+        grads = as_one(grads)
         peaks = jnp.stack([jnp.abs(grads[path]).max(initial=0) for path in self.trained])
         moved = peaks != 0
         peaks = jnp.where(np.array([scales.get(path) == 0 for path in self.trained]), 0, peaks)
@@ -213,15 +215,10 @@ def _settings(holder: object) -> dict[str, Any]:
 
 
 def _all_finite(arrays: list[jax.Array]) -> Any:
-    """One reduction for each shape, since each costs a small update about as much as an array's whole step."""
-    by_shape: dict[tuple[int, ...], Any] = {}
-    for array in arrays:
-        if jnp.issubdtype(array.dtype, jnp.inexact):
-            by_shape[array.shape] = jnp.isfinite(array) & by_shape.get(array.shape, True)
-    return jnp.stack([True, *(finite.all() for finite in by_shape.values())]).all()
+    return jnp.stack([True, *(jnp.isfinite(x).all() for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact))]).all()
 
 
 def _global_norm(grads: list[jax.Array], largest: jax.Array) -> jax.Array:
     # Scaled first: the squares of a large but finite gradient would overflow.
     largest = jnp.maximum(largest, 1e-30)
-    return largest * jnp.sqrt(sum(((grad / largest) ** 2).sum() for grad in grads))
+    return largest * jnp.sqrt(jnp.stack([((grad / largest) ** 2).sum() for grad in grads]).sum())

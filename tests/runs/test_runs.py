@@ -3,16 +3,19 @@
 import errno
 import fcntl
 import io
+import itertools
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import brainpy as bp
+import jax
 import numpy as np
 import pytest
 import stored_runs
@@ -71,6 +74,26 @@ def test_a_signal_finishes_the_step_saves_and_resumes_exactly(number, raised, un
         fit(make(), EPOCHS, tmp_path)
     assert "resume=True" in capsys.readouterr().err
     assert len(fit(make(), EPOCHS, tmp_path, resume=True).batch_loss) == 4 * EPOCHS - 10
+    assert_same_run(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize(("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_does_not_wait_for_a_compile(number, raised, unbroken, tmp_path, monkeypatch, capsys):
+    compiles, is_over = itertools.count(), threading.Event()
+
+    def endless_for_validation(program, compile=jax.stages.Lowered.compile):
+        if next(compiles):
+            os.kill(os.getpid(), number)
+            assert is_over.wait(60)
+        return compile(program)
+
+    trainer = make()
+    with monkeypatch.context() as patch, pytest.raises(raised):
+        patch.setattr(jax.stages.Lowered, "compile", endless_for_validation)
+        fit(trainer, EPOCHS, tmp_path)
+    is_over.set()
+    assert "Stopped after update 4. Saved" in capsys.readouterr().err
+    fit(make(), EPOCHS, tmp_path, resume=True)
     assert_same_run(tmp_path, unbroken)
 
 

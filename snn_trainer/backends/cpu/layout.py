@@ -32,8 +32,15 @@ _WORTH_A_THREAD = 300_000  # Of neurons x steps x trials.
 
 def kinds(circuit: Circuit) -> tuple[type[terms.Term], ...]:
     """The kinds of term that this circuit's runtime is built with: ours, so that one serves most, and its own."""
-    ours = [kind for kind in terms.KINDS if kind.__module__.startswith(terms.__name__)]
-    return tuple(dict.fromkeys([*ours, *map(type, circuit.terms())]))
+    return tuple(dict.fromkeys([*filter(_is_ours, terms.KINDS), *map(type, circuit.terms())]))
+
+
+def may_draw(circuit: Circuit) -> bool:
+    return any(term.source is None or not _is_ours(type(term)) for term in circuit.terms())
+
+
+def _is_ours(kind: type[terms.Term]) -> bool:
+    return kind.__module__.startswith(terms.__name__)
 
 
 def padded(width: int) -> int:

@@ -86,9 +86,10 @@ def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
     elif inputs.dtype != jnp.uint8:
         inputs = jnp.asarray(inputs, jnp.float32)
     places = Layout(circuit, span.steps, len(span.lengths))
+    keys = span.keys if layout.may_draw(circuit) else jnp.zeros_like(span.keys)  # XLA then need not derive them.
     last_state, *kept = _fused(
         _Call(places, load(circuit), threads()),
-        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), span.keys, layout.tables(circuit)),
+        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), keys, layout.tables(circuit)),
         inputs,
         [jnp.asarray(matrix, jnp.float32) for matrix in layout.matrices(circuit)],
         places.pack_state(state),

@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and SIGTERM back until the step is done and saved."""
+"""Holding Ctrl-C and SIGTERM back until the step is done and saved. A compile is not waited for."""
 
 import os
 import signal
@@ -13,13 +13,14 @@ from typing import Any
 import jax
 
 from ... import parallel
-from ..compiled import explained
+from ..compiled import Compiled, explained
 from ..state import TrainingState
 from .base import Callback
 
 
 @dataclass
 class Interrupts(Callback):
+    compiled: Compiled
     processes: int
     epochs: int
     run: Any
@@ -37,6 +38,8 @@ class Interrupts(Callback):
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) is not None:  # None: a handler set from C, which we could not put back.
                     before[number] = signal.signal(number, receive)
+        if self.processes == 1:  # Joined processes stop together, after an update.
+            self.compiled.received = lambda: state.received
         try:
             yield
         except jax.errors.JaxRuntimeError as error:
@@ -45,6 +48,7 @@ class Interrupts(Callback):
             state.pending.clear()
             raise explained(error) from None
         finally:
+            self.compiled.received = lambda: 0
             for number, handler in before.items():
                 signal.signal(number, handler)
 
