@@ -34,6 +34,7 @@ MOST_TURNS = {"long-20000": 3, "sparse": 2}
 OURS = {
     "speech": [("native", "fit"), ("native", "Network"), ("loop", "fit")],
     "two-areas": [("native", "feedback"), ("loop", "feedback")],
+    "eprop": [("native", "ALIF"), ("native", "ALIF-eprop"), ("loop", "ALIF-eprop")],
     "stream": [("native", "stream")],
     **{name: [("native", "simulate")] for name in SIMULATIONS},
     "long-20000": [("native", "fit"), ("native", "remat"), ("loop", "fit"), ("loop", "remat")],

@@ -88,12 +88,13 @@ def _share_of_gpus(environment: Mapping[str, str]) -> list[int] | None:
         return None
     gpus = len(visible.split(","))
     tasks, uneven = divmod(int(environment["SLURM_NTASKS"]), int(environment.get("SLURM_STEP_NUM_NODES", 1)))
-    if gpus == 1 or environment.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2] == str(gpus):
+    is_bound = gpus == 1 and int(environment.get("SLURM_GPUS_ON_NODE", 1)) >= tasks + bool(uneven)
+    if is_bound or environment.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2] == str(gpus):
         return list(range(gpus))
     if uneven or gpus % tasks:
         raise InputError(
-            f"This task sees {gpus} GPUs, which its node's tasks cannot share equally. Start one task a node "
-            "(--ntasks-per-node=1), or give each task its own (--gpus-per-task)."
+            f"This task sees {gpus} GPU{'s' * (gpus > 1)}, which its node's tasks cannot share equally. Start one task "
+            "a node (--ntasks-per-node=1), or give each task its own (--gpus-per-task)."
         )
     each = gpus // tasks
     first = int(environment["SLURM_LOCALID"]) * each

@@ -2,8 +2,10 @@
 
 import os
 from threading import RLock
+from typing import Any
 
 import brainstate
+import jax
 from brainpy.math.defaults import env, setting
 
 from .errors import InputError
@@ -12,6 +14,18 @@ TRACING = RLock()
 """Held while a step is traced, which puts placeholders into BrainPy's one random generator and redirects ``print``."""
 
 _IMPORTED_BY = os.getpid()
+
+
+def platform() -> str:
+    """Where JAX computes just now: "cpu", "gpu" or "tpu". ``jax.default_device`` is followed."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
+
+
+def device() -> Any:
+    """The device itself."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def prepare_thread() -> None:

@@ -112,3 +112,7 @@ def test_a_slurm_task_takes_all_of_its_share_of_the_gpus():
     with pytest.raises(InputError, match="--gpus-per-task"):
         parallel._share_of_gpus(node | {"SLURM_NTASKS": "6"})
     assert parallel._share_of_gpus(node | {"SLURM_NTASKS": "6", "SLURM_GPUS_PER_TASK": "4"}) == [0, 1, 2, 3]
+    one = node | {"CUDA_VISIBLE_DEVICES": "0", "SLURM_NTASKS": "4"}
+    assert parallel._share_of_gpus(one | {"SLURM_GPUS_ON_NODE": "2"}) == [0]
+    with pytest.raises(InputError, match="sees 1 GPU, which its node's tasks cannot share"):
+        parallel._share_of_gpus(one | {"SLURM_GPUS_ON_NODE": "1"})

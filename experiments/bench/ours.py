@@ -23,8 +23,8 @@ from .workloads import (
 )
 
 
-def _stack(work: Workload, backend: str) -> st.Stack:
-    cell = st.LIF(tau=TAU, reset="subtract")
+def _stack(work: Workload, backend: str, setup: str) -> st.Stack:
+    cell = (st.ALIF if setup.startswith("ALIF") else st.LIF)(tau=TAU, reset="subtract")
     layers: list[Any]
     if work.images:
         layers = [st.Conv(image, to[0], KERNEL, stride=STRIDE, cell=cell) for image, to in pairwise(work.images)]
@@ -50,10 +50,15 @@ def _network(work: Workload, backend: str, feedback: bool) -> "st.Network":
 
 def _trainer(work: Workload, backend: str, trials: int, setup: str = "fit") -> st.Trainer:
     inputs, targets, onsets = work.data(trials)
-    net = _network(work, backend, setup == "feedback") if setup in ("Network", "feedback") else _stack(work, backend)
+    net = (
+        _network(work, backend, setup == "feedback")
+        if setup in ("Network", "feedback")
+        else _stack(work, backend, setup)
+    )
     data = st.Trials(inputs, targets, onsets=onsets, dt=1.0)
     remat = 200 if setup == "remat" else None
-    return st.Trainer(net, bp.optim.Adam(lr=LEARNING_RATE), data, batch_size=work.batch, remat=remat)
+    rule = {"rule": "eprop"} if setup.endswith("eprop") else {}
+    return st.Trainer(net, bp.optim.Adam(lr=LEARNING_RATE), data, batch_size=work.batch, remat=remat, **rule)
 
 
 def _streaming(work: Workload, trainer: st.Trainer) -> Contender:

@@ -62,6 +62,7 @@ SIMULATIONS = {"coba": 10, "brunel": 1, "vogels": 10}
 OWN_NETWORKS = ("lif", "synapses", "ei", "handwritten", "state")
 WORKLOADS = AGAINST_PEERS | {
     "two-areas": Workload(400, 64, (40, 128, 128, 2), recurrent=True, density=0.03),
+    "eprop": Workload(500, 32, (40, 100, 2), recurrent=True, density=0.03),
     "tiny": Workload(20, 8, (5, 16, 2), recurrent=True, density=0.1, batches=200),
     "stream": Workload(200, 8, (40, 256, 2), recurrent=True, density=0.03, batches=1),
     "speech-dense": replace(_SPEECH, density=0.5, firing=0.5, batches=4),

@@ -7,7 +7,8 @@ A trace is the slope of one neuron's state with respect to one of that neuron's 
     gradient += L (C ε + D x)        ε ← A ε + B x
 
 Doing that at every step would read and write every trace every time. ``STRIDE`` steps are therefore composed first,
-neuron by neuron, and applied to the traces at once. The result is the same for any stride.
+neuron by neuron, and applied to the traces at once. The result is the same for any stride. This is the
+reference, and runs anywhere; cpu/eligibility.h is its twin in the kernels.
 """
 
 from collections.abc import Callable
@@ -42,14 +43,18 @@ class Met(NamedTuple):
     presynaptic: tuple[dict[int, jax.Array], ...]  # As ``PerParameter.weights``.
 
 
+def run(circuit: Circuit, inputs: jax.Array, state: State, span: Span) -> Trace:
+    """``loop.run``, with a gradient that goes from signals and counts to the circuit."""
+    return _run(circuit, inputs, state, span.moment(), span.lengths)
+
+
 @jax.custom_vjp
-def run(circuit: Circuit, inputs: jax.Array, state: State, moment: Moment, lengths: jax.Array) -> Trace:
-    """``loop.run`` over the steps of ``moment``. The gradient goes from signals and counts to the circuit."""
+def _run(circuit: Circuit, inputs: jax.Array, state: State, moment: Moment, lengths: jax.Array) -> Trace:
     return loop.run(circuit, inputs, state, Span(moment.times[0], len(inputs), lengths, moment.keys))
 
 
 def _forward(*arguments: Any) -> tuple[Trace, tuple]:
-    return run(*arguments), arguments
+    return _run(*arguments), arguments
 
 
 def _backward(arguments: tuple, slopes: Trace) -> tuple:
@@ -80,7 +85,7 @@ def _backward(arguments: tuple, slopes: Trace) -> tuple:
     return replace(circuit, blocks=tuple(map(_as_block, circuit.blocks, gradients))), None, None, None, None
 
 
-run.defvjp(_forward, _backward)
+_run.defvjp(_forward, _backward)
 
 
 def _watch(circuit: Circuit, state: State, inputs: jax.Array, span: Span) -> tuple[State, list[Met]]:

@@ -1,24 +1,35 @@
 """e-prop (Bellec et al. 2020): a run of a network that differentiates to the rule's gradient, not to BPTT's."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 
 import jax
 import jax.numpy as jnp
 
-from ..circuit.core import INPUT, Block, Circuit, Port, Span, State, Trace, pass_on
-from ..circuit.terms import Dense, Plastic, Sparse
+from ..batch import Inputs
+from ..circuit.core import INPUT, Block, Circuit, Port, Runner, Span, State, Trace, pass_on
+from ..circuit.terms import Dense, Plastic, Route, Sparse
 from ..errors import InputError
-from . import eligibility, staged
+from . import eligibility
+from .select import Backend
 
 _OTHERWISE = 'rule="bptt" can train it.'
 
 
-def run(circuit: Circuit, inputs: jax.Array, state: State, span: Span) -> Trace:
-    """A ``Runner``.
+def on(backend: Backend) -> Backend:
+    """The back end that runs as this one does, and differentiates to the rule's gradient."""
+    if backend.run_by_traces is None:
+        return Backend(backend.name, partial(_run, eligibility.run, backend.run))
+    return backend._replace(run=partial(_run, backend.run_by_traces, backend.run))
 
-    The rule filters every trace with the readout's decay. Filtering the loss's slope backward through the readout
-    gives the same sum, for any readout cell and with memory the size of the outputs. So the readouts are cut off, and
-    differentiated as usual; the rest of the circuit ends in their currents.
+
+def _run(by_traces: Runner, as_usual: Runner, circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
+    """The rule filters every trace with the readout's decay.
+
+    Filtering the loss's slope backward through the readout gives the same sum, for any readout cell and with memory the
+    size of the outputs. So the readouts are cut off, and differentiated as usual; the rest ends in their currents.
     """
     check(circuit)
     readouts = _readouts(circuit)
@@ -34,17 +45,23 @@ def run(circuit: Circuit, inputs: jax.Array, state: State, span: Span) -> Trace:
         counted=tuple(name for name in circuit.counted if name not in late),
     )
     first = State(tuple(() if index in feeders else own for index, own in enumerate(state.blocks)), state.lines)
-    _, counts, signals, last = eligibility.run(body, inputs, first, span.moment(), span.lengths)
+    _, counts, signals, last = by_traces(body, inputs, first, span)
     if not readouts:
         return Trace.of(circuit, signals, counts, last)
 
-    cells = tuple(_keeping_only(circuit.blocks[index], late) for index in readouts)
-    drives = tuple(tuple(signals[name] for name in feeder.outputs) for feeder in feeders.values())
-    ended, sent = staged.scan(cells, drives, State(tuple(state.blocks[index] for index in readouts), {}), span)
-    signals = signals | {name: jnp.where(span.alive(), values, 0) for name, values in sent.items()}
-    counts = {name: signals[name].sum(0) if name in late else counts[name] for name in circuit.counted}
-    states = dict(enumerate(last.blocks)) | dict(zip(readouts, ended.blocks, strict=True))
-    return Trace.of(circuit, signals, counts, State(tuple(states.values()), last.lines))
+    drives = jnp.concatenate([signals[name] for name in currents], axis=-1)
+    starts = accumulate((body.widths()[name] for name in currents), initial=0)
+    tail = Circuit(
+        drives.shape[-1],
+        tuple(_fed(circuit.blocks[index], late, starts) for index in readouts),
+        outputs=(),
+        counted=tuple(name for name in circuit.counted if name in late),
+        recorded=tuple(name for name in dict.fromkeys((*circuit.outputs, *circuit.recorded)) if name in late),
+        dtype=circuit.dtype,
+    )
+    end = as_usual(tail, drives, State(tuple(state.blocks[index] for index in readouts), {}), span)
+    states = dict(enumerate(last.blocks)) | dict(zip(readouts, end.state.blocks, strict=True))
+    return Trace.of(circuit, signals | end.signals, counts | end.counts, State(tuple(states.values()), last.lines))
 
 
 def check(circuit: Circuit) -> None:
@@ -104,6 +121,7 @@ def _feeder(readout: Block, late: set[str]) -> Block:
     return Block(pass_on, readout.width, names, ports)
 
 
-def _keeping_only(readout: Block, late: set[str]) -> Block:
-    """The readout without what its feeder sends."""
-    return replace(readout, ports=tuple(Port(tuple(t for t in p.terms if t.source in late)) for p in readout.ports))
+def _fed(readout: Block, late: set[str], starts: Iterator[int]) -> Block:
+    """The readout, with what its feeder sends taken from the input: for each port, from the next of these channels."""
+    fed = [(port, Route(INPUT, ((next(starts), 0, readout.width),))) for port in readout.ports]
+    return replace(readout, ports=tuple(Port((own, *(t for t in port.terms if t.source in late))) for port, own in fed))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import process
 from ..circuit.dataflow import is_key
 
 _SMALL = 2**14  # For larger arrays, gathering would cost each update more than it saves in compiling.
@@ -53,7 +54,7 @@ class Packs:
 
 def _library_for(array: Any) -> Any:
     """NumPy compiles nothing, and reads a CPU's arrays in place."""
-    return jnp if isinstance(array, jax.core.Tracer) or jax.default_backend() != "cpu" else np
+    return jnp if isinstance(array, jax.core.Tracer) or process.platform() != "cpu" else np
 
 
 def as_one(arrays: dict[str, jax.Array]) -> dict[str, jax.Array]:

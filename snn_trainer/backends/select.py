@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from .. import process
 from ..circuit.core import Circuit, Runner, Span, State, Trace, UnavailableError
 from ..errors import InputError, warn
 from . import loop, sparse_inputs, staged
@@ -22,6 +23,14 @@ class Backend(NamedTuple):
     run: Runner
     max_events_per_step: float = 0.0  # The spikes a step below which it wants sparse inputs as a ``SpikeList``.
     lists_in_chunks: bool = False  # Whether it can run some of a ``SpikeList``'s steps.
+    run_by_traces: Runner | None = None  # Its own ``eligibility.run``, if it has one.
+    kernels: str | None = None  # What it calls them.
+    on_scan: tuple[tuple[str, str], ...] = ()  # The signals whose time loop it leaves to XLA, each with why.
+
+    def runner_of(self, signal: str) -> str:
+        """In words, what runs the neurons that send a signal."""
+        why = dict(self.on_scan).get(signal)
+        return f"XLA: {why}" if why else self.kernels or "XLA"
 
 
 def select(requested: str, circuit: Circuit) -> Backend:
@@ -32,7 +41,7 @@ def select(requested: str, circuit: Circuit) -> Backend:
         except UnavailableError as error:
             reason = f"The native back end is not available: {error}."
             fall_back(requested, reason)
-    if jax.default_backend() != "cpu" and not circuit.stateful():
+    if process.platform() != "cpu" and not circuit.stateful():
         return Backend("loop", staged.run)
     return Backend("loop", loop.run, max_events_per_step=sparse_inputs.break_even(circuit))
 
@@ -52,15 +61,34 @@ def native(requested: str, circuit: Circuit) -> Backend:
     """Raises ``UnavailableError``, where ``select`` would fall back."""
     if circuit.dtype != "float32":
         raise UnavailableError(f"it is float32 only, and the network is {circuit.dtype}")
-    if jax.default_backend() == "cpu":
+    if process.platform() == "cpu":
         cpu.load(circuit)
         if circuit.stateful():
-            return Backend("native", _differentiated_on_loop)
-        return Backend("native", cpu.run, max_events_per_step=math.inf, lists_in_chunks=True)
+            return Backend("native", _differentiated_on_loop, kernels="CPU kernel")
+        by_traces = partial(cpu.run, by_traces=True)
+        return Backend("native", cpu.run, math.inf, lists_in_chunks=True, run_by_traces=by_traces, kernels="CPU kernel")
     circuit.refuse_stateful_terms()
-    if jax.default_backend() == "gpu":
-        return Backend("native", cuda.load(circuit, timed=requested == "auto"))
-    raise UnavailableError(f"it has no kernels for {jax.default_backend()}")
+    if process.platform() != "gpu":
+        raise UnavailableError(f"it has no kernels for {process.platform()}")
+    if "rocm" in process.device().client.platform_version.lower():
+        raise UnavailableError("its kernels are for CUDA, and this GPU runs ROCm")
+    return _on_cuda(requested, circuit)
+
+
+def _on_cuda(requested: str, circuit: Circuit) -> Backend:
+    """It is called "native" only if every time loop is a kernel."""
+    timed = requested != "native"
+    choices = cuda.load(circuit, timed)
+    on_scan = []
+    for stage, choice in choices:
+        signals = [name for block in stage for name in block.outputs]
+        if choice.reason:
+            names = ", ".join(map(repr, dict.fromkeys(name.partition(":")[0] for name in signals)))
+            fall_back(requested if choice.is_fault else "auto", f"There is no kernel for {names}: {choice.reason}.")
+        if choice.launcher is None:
+            on_scan += [(name, choice.reason or "its scan proved faster than the kernel") for name in signals]
+    name = "native" if not on_scan else "mixed" if any(choice.launcher for _, choice in choices) else "loop"
+    return Backend(name, partial(cuda.run, timed=timed), kernels="CUDA kernel", on_scan=tuple(on_scan))
 
 
 def _differentiated_on_loop(circuit: Circuit, inputs: jax.Array, state: State, span: Span) -> Trace:

@@ -10,6 +10,7 @@ from ..batch import Inputs, as_floats
 from ..circuit.core import INPUT, Block, Circuit, Port, Signals, Span, State, Trace, step_blocks
 from ..circuit.draws import Moment
 from ..circuit.plan import plan, sent_by
+from ..process import platform
 from . import loop
 
 Drives = tuple[tuple[jax.Array, ...], ...]
@@ -17,7 +18,8 @@ Drives = tuple[tuple[jax.Array, ...], ...]
 
 TimeLoop = Callable[[tuple[Block, ...], Drives, State, Span], tuple[State, Signals]]
 """Runs one stage, whose ports hold only the terms that read its own signals, and whose state only its own lines.
-Returns the last state and every signal that the stage sends, which may hold anything past a trial's length."""
+Returns its blocks' last state, and every signal that the stage sends,
+which may hold anything past a trial's length."""
 
 _UNROLL = 8  # Every iteration costs a launch.
 
@@ -37,8 +39,14 @@ def scan(blocks: tuple[Block, ...], drives: Drives, state: State, span: Span) ->
         (block,) = blocks
         _, outputs = block.step((), drives[0], jnp.zeros((span.steps, len(span.keys), block.width), dtype))
         return state, dict(zip(block.outputs, outputs, strict=True))
-    unroll = 1 if jax.default_backend() == "cpu" else _UNROLL
+    unroll = 1 if platform() == "cpu" else _UNROLL
     return loop.for_loop(body, state, (span.moment().times, drives), unroll)
+
+
+def time_loops(circuit: Circuit) -> list[tuple[Block, ...]]:
+    """The stages that carry something from step to step, as a ``TimeLoop`` is given them."""
+    stages = (tuple(_keeping(circuit.blocks[i], sent_by(circuit, own), True) for i in own) for own in plan(circuit))
+    return [stage for stage in stages if any(block.rest or any(block.terms()) for block in stage)]
 
 
 def run(circuit: Circuit, inputs: Inputs, state: State, span: Span, time_loop: TimeLoop = scan) -> Trace:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import process
 from ..circuit.core import Circuit, Program, Span
 from . import loop
 from .cpu.stepper import NativeStepper
@@ -33,7 +34,7 @@ class Stepper(Protocol):
 
 
 def is_native(backend: str, program: Program) -> bool:
-    return backend == "native" and jax.default_backend() == "cpu" and isinstance(program, Circuit)
+    return backend == "native" and process.platform() == "cpu" and isinstance(program, Circuit)
 
 
 def stepper(backend: str, program: Any, trials: int, steps: int = 1, lists_spikes: bool = False) -> Stepper:

@@ -30,6 +30,7 @@ def compilation_cache() -> Iterator[None]:
         return
     entries = folder()
     ours = {"jax_compilation_cache_dir": os.fspath(entries), "jax_persistent_cache_min_compile_time_secs": 0.0}
+    ours["jax_persistent_cache_enable_xla_caches"] = "none"  # On a GPU, an error in writing those is fatal.
     theirs = {name: getattr(jax.config, name) for name in ours}
     show = warnings.showwarning
 

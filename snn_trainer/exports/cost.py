@@ -34,7 +34,7 @@ def count_cost(driver: Driver, batches: Iterable[tuple[Batch, np.ndarray]]) -> d
     Each batch comes with its trials' random keys, for a network that draws in evaluation too.
     """
     circuit = driver.fixed_circuit()
-    traffic = _Traffic(circuit, select(driver.backend()[0], circuit))
+    traffic = _Traffic(circuit, select(driver.backend().name, circuit))
     for batch, keys in batches:
         mode = Mode(keys=jnp.asarray(keys), interventions=driver.interventions)
         inputs, span, _ = substeps.refined(batch, mode, driver.substeps)

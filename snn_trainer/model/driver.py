@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import __version__
+from .. import __version__, process
+from ..backends.select import Backend
 from ..backends.stream import Stream, Streamed
 from ..batch import Batch, Inputs
 from ..circuit.core import Circuit, Span, Trace, UnavailableError
@@ -87,7 +88,7 @@ class Driver(ABC):
         self._imposed: list[Bounds] = []
         self._replacements = 0  # Of constants, private ones among them, which no fingerprint looks at.
         self._surveyed: list[Any] = []
-        self._chosen: tuple[Any, tuple[str, float]] | None = None
+        self._chosen: tuple[Any, Backend] | None = None
         self._identity: tuple[Any, Json] | None = None
 
     # What differs between the two drivers.
@@ -133,7 +134,7 @@ class Driver(ABC):
     def _network_dt(self) -> float | None: ...
 
     @abstractmethod
-    def _backend(self) -> tuple[str, float]: ...
+    def _backend(self) -> Backend: ...
 
     @abstractmethod
     def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace: ...
@@ -212,12 +213,14 @@ class Driver(ABC):
         """Those of ``spiking`` that are rate units."""
         return {name for name, node in self.spiking.items() if isinstance(node, Population) and node.cell.graded}
 
-    def backend(self) -> tuple[str, float]:
-        """The back end's name, and the spikes a step below which it wants sparse inputs as a ``SpikeList``."""
-        fingerprint = self.fingerprint(), self.requested
+    def backend(self) -> Backend:
+        """The one that trains the network. It is there to be described: each run selects its own."""
+        fingerprint = self.fingerprint(), self.requested, process.platform()
         if self._chosen is None or self._chosen[0] != fingerprint:
-            name, max_events_per_step = self._backend()
-            self._chosen = fingerprint, (name, max_events_per_step if self.substeps == 1 else 0.0)
+            backend = self._backend()
+            if self.plastic:  # The gradient through plastic weights is taken on the loop.
+                backend = Backend("loop", backend.run)
+            self._chosen = fingerprint, backend if self.substeps == 1 else backend._replace(max_events_per_step=0.0)
         return self._chosen[1]
 
     def forget(self) -> None:

@@ -1,7 +1,7 @@
 """The driver of a Network or a Stack, which runs the Circuit that the network makes of itself."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import brainstate
 import jax
 import numpy as np
 
-from .. import fingerprints
+from .. import fingerprints, process
 from ..backends import eprop
 from ..backends.packing import packed
 from ..backends.packs import PackedVariables
@@ -89,7 +89,7 @@ class NetworkDriver(Driver):
         """The circuit in which each masked matrix has the form that the back end runs faster."""
         if not any(projection.unmasked(1.0) for projection in self.net.projections):
             return self.circuit(mode)
-        is_fused = jax.default_backend() == "cpu" and self.backend()[0] == "native"
+        is_fused = process.platform() == "cpu" and self.backend().name == "native"
         return self.circuit(replace(mode, sparse_below=DENSEST_LISTED if is_fused else _DENSEST_FOR_XLA))
 
     def _streamed(self, mode: Mode, known: dict) -> Callable[[tuple[int, ...]], Streamed]:
@@ -125,6 +125,10 @@ class NetworkDriver(Driver):
                             )
         return names
 
+    def accept_channels(self, channels: int, image: Sequence[int] | None = None) -> None:
+        if process.platform() != "cpu":
+            self.backend()  # Before anything is traced, so that the kernels' check sees the real constants.
+
     def fingerprint(self) -> Any:
         return [part.revision() for part in (self.net, *self.net.graph.parts())]
 
@@ -157,14 +161,15 @@ class NetworkDriver(Driver):
     def _network_dt(self) -> float:
         return self.net.dt
 
-    def _backend(self) -> tuple[str, float]:
-        backend = self.net.selected_backend()
-        return "loop" if self.plastic else backend.name, backend.max_events_per_step  # Its gradient is taken there.
+    def _backend(self) -> Backend:
+        return self.net.selected_backend()
 
     def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace:
         self.net.check_inputs((*inputs.shape[:2], inputs.shape[2] - mode.gates))
-        circuit = self.circuit(mode) if mode.rule == "eprop" else self._quickest(mode)
-        backend = Backend("loop", eprop.run) if mode.rule == "eprop" else select(self.requested, circuit)
+        circuit = self._quickest(mode)
+        backend = select(self.requested, circuit)
+        if mode.rule == "eprop":
+            backend = eprop.on(backend)
         if mode.learner is not None:
             return mode.learner(backend, circuit, inputs, span)
         return simulate(backend, circuit, inputs, span, chunking=mode.chunking, mesh=mode.mesh)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import fingerprints
-from ..backends.select import BACKENDS, fall_back
+from ..backends.select import BACKENDS, Backend, fall_back
 from ..backends.simulate import simulate
 from ..backends.stream import Streamed
 from ..batch import Batch, Inputs
@@ -193,14 +193,12 @@ class TracedDriver(Driver):
     def _network_dt(self) -> float | None:
         return self._style.dt()
 
-    def _backend(self) -> tuple[str, float]:
+    def _backend(self) -> Backend:
         mode = Mode(training=True)
         channels = self.channels_seen or self._guessed_channels(mode)
         # If the step cannot be traced, the run says why, in terms of the real batch.
         choice = channels and self._choice(channels, mode, untraceable_is_refused=False)
-        if not choice or self.plastic:  # The gradient through plastic weights is taken on the loop.
-            return "loop", 0.0
-        return choice.backend.name, choice.backend.max_events_per_step
+        return choice.backend if choice else unfused.UNFUSED
 
     def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace:
         trials, channels = inputs.shape[1], inputs.shape[2] - mode.gates

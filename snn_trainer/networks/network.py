@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import brainpy.math as bm
@@ -19,7 +20,7 @@ from ..circuit import geometry
 from ..circuit.core import INPUT, Span
 from ..circuit.geometry import Sides
 from ..errors import InputError, one_of, positive, whole_number
-from ..process import prepare_thread
+from ..process import platform, prepare_thread
 from . import table
 from .graph import Edge, Graph
 from .mode import Mode
@@ -225,7 +226,9 @@ class Network(Part):
 
     def selected_backend(self) -> Backend:
         requested = "loop" if self.is_rewritten else self.requested_backend
-        return select(requested, jax.eval_shape(lambda: self._graph.circuit(Mode())))
+        circuit = partial(self._graph.circuit, Mode())
+        # A GPU's kernels are checked with the cells' real constants.
+        return select(requested, jax.eval_shape(circuit) if platform() == "cpu" else circuit())
 
     def mark_calibrated(self, is_calibrated: bool = True) -> None:
         """Say that the gains are final, because they were calibrated, trained or loaded."""

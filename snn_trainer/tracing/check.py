@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import process
 from ..backends.select import Backend, select
 from ..circuit import dataflow
 from ..circuit.core import Span, Trace, UnavailableError
@@ -52,6 +53,9 @@ def choose(
     with _refusing_on_errors():
         fusion = Fusion(probe)
         outline = fusion.outline(mode.record)
+        if process.platform() != "cpu":  # A GPU's kernels are checked with the cells' real constants.
+            with jax.core.eval_context():
+                outline = fusion.circuit(numbers(probe), mode.record)
     backend = select(requested, outline)
     key = (fusion.key, backend.name)
     if key not in _verdicts:
@@ -122,7 +126,7 @@ def _has_large_convolutions(step: TracedStep) -> bool:
             kernel = node.inputs[1].shape
             channels = kernel[node.params["dimension_numbers"].rhs_spec[0]]
             products += math.prod(node.shape) * math.prod(kernel) // channels
-    return jax.default_backend() == "cpu" and products > _COMPILED_PRODUCTS
+    return process.platform() == "cpu" and products > _COMPILED_PRODUCTS
 
 
 def _with_gradients(

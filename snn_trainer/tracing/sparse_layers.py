@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
+from .. import process
 from ..circuit import dataflow
 from ..circuit.dataflow import Node
 from ..circuit.terms.base import EXACT
@@ -70,7 +71,7 @@ def _needs_numba(equation: Any) -> bool:
     """Whether it is, or holds, one of brainevent's operations, which all have these settings."""
     inner = (own for jaxpr in jaxprs_in_params(equation.params) for own in jaxpr.eqns)
     is_theirs = {"backend", "outs"} <= equation.params.keys()
-    return jax.default_backend() == "cpu" and (is_theirs or any(map(_needs_numba, inner)))
+    return process.platform() == "cpu" and (is_theirs or any(map(_needs_numba, inner)))
 
 
 def _rewritten(node: Node, moving: list[bool]) -> Node | None:

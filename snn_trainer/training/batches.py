@@ -10,9 +10,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import jax
 import numpy as np
 
+from .. import process
 from ..batch import Batch, targets_per_step
 from ..errors import InputError, whole_number
 from ..model.driver import Driver
@@ -81,7 +81,7 @@ class Batches:
         seed = (options.seed, epoch)
         plan = self._plan(source, np.random.default_rng(seed))[skip:]
         assemble = partial(self._assemble, source, compact=self._is_compact(source))
-        if options.augment is None and self._placement.mesh is None and self._resident.holds(source, assemble):
+        if options.augment is None and self._placement.mesh is None and self._resident.holds(source, assemble, size):
             yield from (self._resident.take(chosen, size, steps) for chosen, steps in plan)
         else:
             yield from _ahead(partial(assemble, chosen, size, steps, seed) for chosen, steps in plan)
@@ -173,12 +173,12 @@ class Batches:
 
     def _is_compact(self, trials: Trials) -> bool:
         """Whether spikes travel as lists. To an accelerator they do, even where it then spreads them out."""
-        if jax.default_backend() != "cpu":
+        if process.platform() != "cpu":
             return True
-        name, max_events_per_step = self._driver.backend()
-        if name == "loop" and (self._options.remat or self._options.truncate):
+        backend = self._driver.backend()
+        if backend.name == "loop" and (self._options.remat or self._options.truncate):
             return False  # A list would be spread out as floats, which take four times the room of bytes.
-        return max_events_per_step > 0 and listed_a_step(trials) < max_events_per_step
+        return backend.max_events_per_step > 0 and listed_a_step(trials) < backend.max_events_per_step
 
 
 def _ahead(jobs: Iterator[Callable[[], Batch]]) -> Iterator[Batch]:
@@ -193,7 +193,7 @@ def _ahead(jobs: Iterator[Callable[[], Batch]]) -> Iterator[Batch]:
     else:
         return
     # On a CPU the step itself needs the cores.
-    threads = 1 if jax.default_backend() == "cpu" else min(_MOST_THREADS, os.cpu_count() or 1)
+    threads = 1 if process.platform() == "cpu" else min(_MOST_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
         queue: deque[Future[Batch]] = deque()
         for job in jobs:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import fingerprints
+from .. import fingerprints, process
 from ..errors import warn
 from ..model.driver import Driver
 from ..process import TRACING
@@ -134,4 +134,5 @@ class Changes:
     def _of_attributes(self) -> dict[str, Any]:
         names = (*_SETTINGS, *HOOKS, "rasters", "recorded")
         own = {f"self.{name}": fingerprints.of_value(getattr(self._trainer, name, None)) for name in names}
+        own["The device"] = process.platform()
         return own | {"The network": self._driver.fingerprint(), "The optimiser": self._updater.fingerprint()}

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import process
 from ..backends.packing import packed
 from ..backends.packs import PackedVariables
 from ..errors import InputError
@@ -28,7 +29,7 @@ from .update import Updater
 
 # Updates share a call where each is so small that the call would take longer.
 _SHARED = 16
-_SMALL_BYTES = 2**17  # Of a batch.
+SMALL_BYTES = 2**17  # Of a batch.
 _SMALL_WORK = 2e7  # Steps times trials times weights.
 
 
@@ -48,6 +49,7 @@ class _CompiledStep(NamedTuple):
     read: PackedVariables  # The others that it needs.
     calls_host: bool
     sharing: int
+    donates: bool  # Whether a call writes over the values of ``kept`` that it is given.
 
 
 @dataclass
@@ -115,6 +117,8 @@ class Compiled:
                 program = self._programs[signature] = self._prepare(step, args, keep)
             self._held = program
             self._kept = program.kept.values()
+            if program.donates:  # Others may hold the variables' own arrays.
+                self._kept = jax.device_put(self._kept, may_alias=False)
         call = self._next
         call.steps.append(arrays)
         watched: dict[str, float] = {}
@@ -179,6 +183,8 @@ class Compiled:
         try:
             self._kept, call.result = program.run(self._kept, self._read, arrays)
         except jax.errors.JaxRuntimeError as error:
+            if any(array.is_deleted() for array in jax.tree.leaves(self._kept) if isinstance(array, jax.Array)):
+                self._held = None  # The variables keep the values that they last had.
             raise explained(error) from None
 
     def _result(self, call: _SharedCall, place: int | None) -> Any:
@@ -213,10 +219,11 @@ class Compiled:
         sharing = _SHARED if keep and not calls_host and self._is_small(args) else 1
         whole = one if sharing == 1 else _in_turn(one, traced.get_out_shapes(*static, *args)[0])
         arrays = jax.tree.leaves(args)
-        jitted = jax.jit(whole)
+        donates = keep and process.platform() != "cpu"  # An accelerator's memory is scarce.
+        jitted = jax.jit(whole, donate_argnums=(0,) if donates else ())
         lowered = jitted.lower(changing.values(), fixed.values(), _for_one_call([arrays], sharing))
         compile_unless_stopped(lowered, self.received)
-        return _CompiledStep(jitted, changing, fixed, calls_host, sharing)
+        return _CompiledStep(jitted, changing, fixed, calls_host, sharing, donates)
 
     def _is_small(self, args: tuple) -> bool:
         batch = args[0]
@@ -225,7 +232,7 @@ class Compiled:
         return (
             self._placement.mesh is None
             and not any(isinstance(array, jax.Array) for array in arrays)
-            and sum(array.nbytes for array in arrays) <= _SMALL_BYTES
+            and sum(array.nbytes for array in arrays) <= SMALL_BYTES
             and batch.steps * batch.size * weights <= _SMALL_WORK
         )
 

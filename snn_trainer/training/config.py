@@ -7,10 +7,9 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from .. import __version__
+from .. import __version__, process
 from ..model.driver import Driver
 from ..runs import RunFolder, checkpoint, schema
 from ..runs.checkpoint import Checkpoint
@@ -56,8 +55,8 @@ def describe(
         "format": FORMAT,
         "versions": {"snn_trainer": __version__, "python": platform.python_version()}
         | {name: version(name) for name in ("brainpy", "jax", "numpy")},
-        "backend": driver.backend()[0],
-        "platform": jax.default_backend(),
+        "backend": driver.backend().name,
+        "platform": process.platform(),
         "devices": devices,
         "epochs": epochs,
         **{name: getattr(trainer, name) for name in _SPEED_ONLY},

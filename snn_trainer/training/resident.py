@@ -8,15 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import process
 from ..batch import Batch, SpikeList, map_trials, stored_inputs
 from ..trials import Trials
+from .compiled import SMALL_BYTES
 
 _PIECE_BYTES = 2**28  # What passes through the host's memory at a time.
 
 
 def room() -> int:
     """The bytes that trials may take: a quarter of an accelerator's memory, and none of a CPU's."""
-    device = jax.local_devices()[0]
+    device = process.device()
     return 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 0) // 4
 
 
@@ -25,13 +27,16 @@ class Resident:
         self._trials: Trials | None = None
         self._whole: Batch | None = None  # All the trials, and one filler after them.
 
-    def holds(self, trials: Trials, assemble: Callable[[np.ndarray, int, int], Batch]) -> bool:
-        """Move the trials there if they fit. ``assemble(indices, size, steps)`` makes a batch of them."""
+    def holds(self, trials: Trials, assemble: Callable[[np.ndarray, int, int], Batch], size: int) -> bool:
+        """Move the trials there if they fit. ``assemble(indices, size, steps)`` makes a batch of them.
+
+        Batches of a ``size`` that is small stay on the host, where several of them can share a call.
+        """
         if self._trials is not trials:
             self._trials = trials
             self._whole = None
             if room():
-                self._whole = _upload(len(trials), partial(assemble, steps=int(trials.lengths.max())))  # type: ignore[call-arg]
+                self._whole = _upload(len(trials), size, partial(assemble, steps=int(trials.lengths.max())))  # type: ignore[call-arg]
         return self._whole is not None
 
     def take(self, chosen: np.ndarray, size: int, steps: int) -> Batch:
@@ -40,9 +45,9 @@ class Resident:
         return _take(self._whole, indices, steps)
 
 
-def _upload(count: int, assemble: Callable[[np.ndarray, int], Batch]) -> Batch | None:
+def _upload(count: int, size: int, assemble: Callable[[np.ndarray, int], Batch]) -> Batch | None:
     per_trial = sum(array.nbytes for array in jax.tree.leaves(assemble(np.arange(1), 1)))
-    if count * per_trial > room():
+    if count * per_trial > room() or size * per_trial <= SMALL_BYTES:
         return None
     *firsts, last = np.array_split(np.arange(count), min(count, -(-count * per_trial // _PIECE_BYTES)))
     pieces = [jax.device_put(assemble(chosen, len(chosen))) for chosen in firsts]

@@ -508,13 +508,22 @@ class Trainer(Options):
 
     @property
     def backend(self) -> str:
-        """The back end that runs the network: "native" or "loop". It may be assigned, as in the constructor."""
-        return self._driver.backend()[0]
+        """The back end that runs the network: "native" or "loop". It may be assigned, as in the constructor.
+
+        On a GPU it is "mixed" where only some populations run in kernels.
+        """
+        return self._driver.backend().name
 
     @backend.setter
     def backend(self, name: str) -> None:
         one_of("backend", name, BACKENDS)
         self._driver.requested = name
+
+    @property
+    def backends(self) -> dict[str, str]:
+        """What runs each population, in words: "CPU kernel", "CUDA kernel", or "XLA" and on a GPU the reason."""
+        backend = self._driver.backend()
+        return {name: backend.runner_of(name) for name in self._driver.populations}
 
     @property
     def devices(self) -> int:

@@ -9,6 +9,7 @@ from jax.lax import stop_gradient
 
 import snn_trainer as st
 from snn_trainer.backends import eprop
+from snn_trainer.backends.select import select
 from snn_trainer.cells import Leaky
 from snn_trainer.circuit.core import INPUT, Block, Circuit, Port, Span
 from snn_trainer.circuit.terms import Dense
@@ -35,8 +36,19 @@ class Wobbly(st.Cell):
         return {"v": 0.7 * state["v"] + 0.3 * jnp.tanh(current - u) - 0.2 * spike, "u": u}, spike
 
 
+class Cascade(st.Cell):
+    """It has more states than the kernels unroll."""
+
+    state = dict.fromkeys("abcde", 0.0)
+
+    def step(self, constants, state, current):
+        before = [jnp.tanh(current), *state.values()]
+        after = {name: 0.9 * state[name] + 0.1 * fed for name, fed in zip(state, before, strict=False)}
+        return after, st.surrogates.Arctan()(after["e"] - 0.2)
+
+
 CELLS = [st.LIF(), st.CubaLIF(reset="subtract"), st.ALIF(refractory=2.0), st.AdLIF(), Leaky(), Wobbly()]
-CELLS += [st.CobaLIF(), st.TwoCompartmentLIF()]
+CELLS += [st.CobaLIF(), st.TwoCompartmentLIF(), Cascade()]
 
 
 def draw(cell, inputs, size, seed, gain=1.0):
@@ -65,12 +77,12 @@ def block(cell, layer, source, name, recurrent):
     return Block(function, size, (name,), ports, values, tuple(cell.state.values()))
 
 
-def by_rule(cells, layers, inputs, lengths):
+def by_rule(cells, layers, inputs, lengths, backend="native"):
     names = [INPUT, *(f"z{i}" for i in range(len(cells)))]
     blocks = [block(cells[i], layers[i], names[i], names[i + 1], i + 1 < len(cells)) for i in range(len(cells))]
     circuit = Circuit(CHANNELS, tuple(blocks), (names[-1],), counted=("z0",))
     span = Span(0, len(inputs), lengths, jnp.zeros(len(lengths), "uint32"))
-    trace = eprop.run(circuit, inputs, circuit.rest(len(lengths)), span)
+    trace = eprop.on(select(backend, circuit)).run(circuit, inputs, circuit.rest(len(lengths)), span)
     return trace.outputs, trace.counts["z0"]
 
 
@@ -119,8 +131,10 @@ def assert_close(found, expected):
 def test_one_recurrent_layer_has_autodiffs_gradient_with_the_recurrent_spikes_stopped(cell):
     cells = [cell, Leaky(tau=(3.0, 12.0))]
     layers = [draw(cell, CHANNELS, NEURONS, 0, gain=3.0), draw(cells[1], NEURONS, OUTPUTS, 1)]
-    found = gradient(by_rule, cells, layers)
-    assert_close(found, gradient(by_hand, cells, layers))
+    found, expected = gradient(by_rule, cells, layers), gradient(by_hand, cells, layers)
+    assert_close(found, expected)
+    if isinstance(cell, Wobbly | st.CobaLIF):
+        assert_close(gradient(by_rule, cells, layers, backend="loop"), expected)
     assert all(np.abs(values).max() > 0 for values in jax.tree.leaves(found[0][0]))
 
 
@@ -130,18 +144,20 @@ def test_a_lower_layer_learns_from_what_comes_back_within_the_step():
     layers = [draw(cell, *sizes[i : i + 2], seed=i, gain=3.0) for i, cell in enumerate(cells)]
     found = gradient(by_rule, cells, layers)
     assert_close(found, gradient(by_hand, cells, layers))
+    assert_close(found, gradient(by_rule, cells, layers, backend="loop"))
     through_time = gradient(by_hand, cells, layers, feedback=lambda spikes: spikes)
     with pytest.raises(AssertionError):
         assert_close(found, through_time)
 
 
-def test_memory_grows_with_the_inputs_and_outputs_only():
+@pytest.mark.parametrize("backend", ["native", "loop"])
+def test_memory_grows_with_the_inputs_and_outputs_only(backend):
     cells = [st.ALIF(), Leaky()]
     layers = [draw(cells[0], CHANNELS, 200, 0), draw(cells[1], 200, OUTPUTS, 1)]
 
     def floats(steps):
         inputs = jax.ShapeDtypeStruct((steps, len(LENGTHS), CHANNELS), jnp.float32)
-        slope = jax.grad(lambda layers, inputs: (by_rule(cells, layers, inputs, LENGTHS)[0] ** 2).sum())
+        slope = jax.grad(lambda layers, inputs: (by_rule(cells, layers, inputs, LENGTHS, backend)[0] ** 2).sum())
         return jax.jit(slope).lower(layers, inputs).compile().memory_analysis().temp_size_in_bytes / 4
 
     for_each_step_of_a_trial = (floats(10_100) - floats(100)) / 10_000 / len(LENGTHS)
@@ -171,6 +187,22 @@ def test_a_trainer_drops_only_the_path_through_the_recurrent_spikes():
     with pytest.raises(AssertionError):
         toys.assert_same(second[1], exact_second[1], tolerance=1e-4)
     assert (np.asarray(hidden.V) * np.asarray(hidden.signs)[:, None] >= 0).all()
+
+
+def test_the_kernels_keep_the_traces_of_sparse_and_delayed_projections():
+    def update(backend):
+        populations = {"a": st.Population(20, st.ALIF()), "b": st.Population(9), "out": st.Population(2, Leaky())}
+        wiring = [("input", "a", {}), ("a", "a", {"connect": 0.3, "delay": 40.0}), ("a", "b", {"connect": 0.5})]
+        wiring += [("b", "a", {}), ("b", "out", {})]
+        projections = [st.Projection(source, target, **options) for source, target, options in wiring]
+        net = st.Network(CHANNELS, populations, projections, "out", backend=backend, calibrate=0.1)
+        inputs = np.random.default_rng(0).poisson(0.2, (100, 4, CHANNELS))
+        trials = st.Trials(inputs, [0, 1, 0, 1], lengths=[100, 41, 80, 7])
+        return toys.gradient(Sparing(net, toys.sgd(), trials, rule="eprop"))[1]
+
+    found = update("native")
+    toys.assert_same(found, update("loop"), tolerance=1e-3)
+    assert all(values.any() for values in found.values())
 
 
 def areas(delay):

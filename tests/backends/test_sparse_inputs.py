@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import snn_trainer as st
-from snn_trainer.backends import sparse_inputs
+from snn_trainer.backends import sparse_inputs, timings
 from snn_trainer.backends.select import select
 from snn_trainer.backends.simulate import Chunking, simulate
 from snn_trainer.batch import SpikeList, stored_inputs
@@ -21,8 +21,9 @@ CHANNELS = 300
 
 
 @pytest.fixture(autouse=True)
-def one_core(monkeypatch):
-    monkeypatch.setenv("SNN_TRAINER_THREADS", "1")
+def lists_pay_up_to_a_fifth(monkeypatch):
+    monkeypatch.setattr(sparse_inputs, "_WORTH_TIMING", 0)
+    monkeypatch.setattr(timings, "measured", lambda *_: 0.2)
     monkeypatch.setattr(sparse_inputs, "_SPIKES_AT_ONCE", 500)
 
 
@@ -58,6 +59,14 @@ def test_a_list_gives_the_outputs_and_gradient_of_its_array(delay, remat):
 
     for ours, dense in zip(results(listed), results(counts), strict=True):
         assert np.linalg.norm(ours - dense) <= 1e-5 * np.linalg.norm(dense)
+
+
+@pytest.mark.parametrize(("dense", "density"), [(4.0, 1 / 32), (2.0, 0.0)])
+def test_the_choice_follows_the_machines_own_times(monkeypatch, dense, density):
+    times = iter([dense, 2.0, 4.0])  # The lists take 2 s with no spikes, and 4 s at a density of 1 / 16.
+    monkeypatch.setattr(timings, "measured", lambda identity, measure: measure())
+    monkeypatch.setattr(timings, "seconds", lambda *given, real=timings.seconds: real(*given) and next(times))
+    assert sparse_inputs.break_even(two_readers()) == pytest.approx(density * CHANNELS)
 
 
 def test_inputs_that_anything_else_reads_are_left_dense():

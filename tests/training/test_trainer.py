@@ -206,6 +206,7 @@ def test_data_kept_on_the_device_trains_alike(monkeypatch):
 
     streamed = losses()
     monkeypatch.setattr(resident, "room", lambda: 2**20)
+    monkeypatch.setattr(resident, "SMALL_BYTES", 0)
     monkeypatch.setattr(resident, "_PIECE_BYTES", 500)
     np.testing.assert_array_equal(losses(), streamed)
 

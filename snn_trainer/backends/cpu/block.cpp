@@ -88,6 +88,29 @@ void step_back(const BackwardCall call) {
   });
 }
 
+// The compiler works out the cell's own slopes once, outside the loop over the passes.
+void step_back_in_passes(const PassesCall call) {
+  const ptrdiff_t stride = padded(call.width);
+  for (ptrdiff_t first = 0; first < call.width; first += LANES) {
+    const auto at = [=](ptrdiff_t row) { return row * stride + first; };
+    Real k[Cell::CONSTANTS + 1], s[Cell::STATES + 1], in[Cell::PORTS + 1], d_out[Cell::OUTPUTS + 1];
+    ST_EACH(c, CONSTANTS) k[c] = load(call.constants + at(c));
+    ST_EACH(c, STATES) s[c] = load(call.state + at(c));
+    ST_EACH(c, PORTS) in[c] = load(call.ports[c] + first);
+    ST_EACH(c, OUTPUTS) d_out[c] = load(call.d_outputs[c] + first);
+    int pass = 0;
+    do {
+      Real ds[Cell::STATES + 1], d_in[Cell::PORTS + 1], dk[Cell::CONSTANTS + 1] = {};
+      ST_EACH(c, STATES) ds[c] = load(call.d_state[pass] + at(c));
+      Cell::backward(k, s, in, ds, d_out, d_in, dk);
+      ST_EACH(c, OUTPUTS) d_out[c] = Real{};
+      ST_EACH(c, STATES) store(call.d_state[pass] + at(c), ds[c]);
+      ST_EACH(c, PORTS) store(call.d_ports[c][pass] + first, d_in[c]), add_to(call.d_own[pass] + at(c), d_in[c]);
+      ST_EACH(c, CONSTANTS) if (call.is_trained[c]) add_to(call.d_own[pass] + at(Cell::PORTS + c), dk[c]);
+    } while (++pass < call.passes);
+  }
+}
+
 }  // namespace
 
 extern "C" void forward(const void* given) {
@@ -97,3 +120,5 @@ extern "C" void forward(const void* given) {
 }
 
 extern "C" void backward(const void* call) { step_back(*static_cast<const BackwardCall*>(call)); }
+
+extern "C" void passes(const void* call) { step_back_in_passes(*static_cast<const PassesCall*>(call)); }

@@ -1,4 +1,4 @@
-// The entry points of the native CPU back end: two for XLA, and those that runner.py and stepper.py call.
+// The entry points of the native CPU back end: three for XLA, and those that runner.py and stepper.py call.
 // layout.py describes their arguments.
 #include <xla/ffi/api/ffi.h>
 #include <algorithm>
@@ -13,6 +13,7 @@
 #include "system.h"
 
 namespace {
+#include "eligibility.h"
 #include "stepper.h"
 
 namespace ffi = xla::ffi;
@@ -34,10 +35,10 @@ Batch batch_of(const Integers& start, const Keys& keys, const ffi::AnyBuffer& in
   return batch;
 }
 
-Shares shares_of(const Program& program, const Batch& batch, const Integers& lengths) {
+Shares shares_of(const Program& program, const Batch& batch, const Integers& lengths, int group) {
   std::vector<int> steps(batch.trials);
   for (int i = 0; i < batch.trials; ++i) steps[i] = std::clamp(lengths.typed_data()[i] - batch.start, 0, program.steps);
-  return Shares(steps, program.threads, program.group, program.tile);
+  return Shares(steps, program.threads, group, program.tile);
 }
 
 std::vector<Matrix> for_each_share(const Shares& shares, Scratch& scratch, int rows, ptrdiff_t width) {
@@ -66,7 +67,7 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Int
   const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
   for (size_t i = 0; i < kept.size(); ++i) batch.kept.push_back(kept.get<Floats>(i).value()->typed_data());
-  const Shares shares = shares_of(program, batch, lengths);
+  const Shares shares = shares_of(program, batch, lengths, program.group);
   const bool is_for_backward = checkpoints->dimensions()[0] > 0;
   Tape tape(program.ports + program.wires.size());
   if (is_for_backward) tape.record(shares);
@@ -118,7 +119,7 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
   Batch batch = batch_of(start, keys, inputs);
   for (size_t i = 0; i < d_kept.size(); ++i) batch.kept.push_back(unless_empty(d_kept.get<Floats>(i).value()));
   batch.d_inputs = unless_empty(*d_inputs);
-  const Shares shares = shares_of(program, batch, lengths);
+  const Shares shares = shares_of(program, batch, lengths, program.group);
   Tape tape(program.ports + program.wires.size());
   tape.play(*ticket.typed_data());
 
@@ -159,6 +160,43 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
   add_up(d_parameters->typed_data(), gradients, shares.workers);
 }
 
+// e-prop's gradient. The trials are run again from their first state, each alone. The arguments are as above.
+void run_traces(Layout layout, Integers start, Integers lengths, Keys keys, Integers tables, ffi::AnyBuffer inputs,
+                Floats parameters, Floats first_state, Floats d_last_state, ffi::RemainingArgs d_kept,
+                ffi::Result<Floats> d_parameters) {
+  const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
+  Batch batch = batch_of(start, keys, inputs);
+  for (size_t i = 0; i < d_kept.size(); ++i) batch.kept.push_back(unless_empty(d_kept.get<Floats>(i).value()));
+  const Shares shares = shares_of(program, batch, lengths, 1);
+
+  Scratch shared;
+  const int most_states = EligibilityTile::most_states(program);
+  const std::vector<Matrix> states = for_each_share(shares, shared, 1, rows_in(first_state).stride);
+  const std::vector<Matrix> sums = for_each_share(shares, shared, 1 + most_states, parameters.element_count());
+  program.for_terms([&](Term& term) {
+    if (term.source != Program::INPUT && term.delay == 0) term.prepare_pull_back(shared);
+  });
+  std::vector<Scratch> scratch(shares.workers);
+  WorkQueue queue(shares);
+  in_parallel(shares.workers, [&](int worker) {
+    EligibilityTile tile(program, batch, scratch[worker]);
+    for (WorkQueue::Turn turn; queue.advance(turn);) {
+      const Piece piece = shares.pieces[turn.share][turn.piece];
+      const Group& trial = *piece.group;
+      const Matrix own = sums[turn.share];
+      if (turn.piece == 0) std::fill_n(own[0], own.stride, 0.f);
+      if (piece.done == trial.tiles) continue;
+      if (piece.done == 0) {
+        gather(states[turn.share], rows_in(first_state), trial);
+        std::fill_n(own[1], most_states * own.stride, 0.f);
+      }
+      tile.move_to(trial, piece.done);
+      tile.advance(states[turn.share], rows_in(d_last_state)[trial.trials[0]], own);
+    }
+  });
+  add_up(d_parameters->typed_data(), sums, shares.workers);
+}
+
 // An exception, such as a failed allocation, must not pass through XLA.
 template <auto run>
 constexpr auto guarded = [](auto... arguments) {
@@ -196,8 +234,12 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(backward, guarded<run_backward>,
                               with_batch().Arg<Integers>().Arg<Floats>().Arg<Floats>().RemainingArgs()
                                   .Ret<Floats>().Ret<Floats>().Ret<Floats>());
 
-extern "C" void add_kernel(int64_t hash, void (*forward)(const void*), void (*backward)(const void*)) {
-  Kernels::add(hash, {forward, backward});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(traces, guarded<run_traces>,
+                              with_batch().Arg<Floats>().Arg<Floats>().RemainingArgs().Ret<Floats>());
+
+extern "C" void add_kernel(int64_t hash, void (*forward)(const void*), void (*backward)(const void*),
+                           void (*passes)(const void*)) {
+  Kernels::add(hash, {forward, backward, passes});
 }
 
 // These two return null, or else the message of what went wrong.

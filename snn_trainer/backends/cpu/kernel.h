@@ -25,7 +25,21 @@ struct BackwardCall {
   const char* is_trained;  // For each constant.
 };
 
+// For e-prop: one trial's step backward, from several slopes at once. Matrices have a row for each of these passes.
+struct PassesCall {
+  int width, passes;
+  const float* constants;
+  const float* const* ports;
+  const float* state;             // Before the step.
+  const float* const* d_outputs;  // Of the first pass. The others have none.
+  Matrix d_state;
+  const Matrix* d_ports;
+  Matrix d_own;  // Added to. The biases', and then the constants'.
+  const char* is_trained;
+};
+
 struct Kernel {
   void (*forward)(const void* forward_call);
   void (*backward)(const void* backward_call);
+  void (*passes)(const void* passes_call);
 };

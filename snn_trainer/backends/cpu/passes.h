@@ -25,9 +25,7 @@ class ForwardTile : public Tile {
       for (int row = 0; wire.kept >= 0 && row < alive_[t]; ++row)
         signal.at(t).copy_row(row, batch_.kept[wire.kept] + place(t, row, wire.width));
     }
-    for (int ago = 0; ago < wire.depth; ++ago)
-      for (int row = 0; row < group_->size; ++row)
-        signal.at(steps_.end - 1 - ago).copy_row(row, state[row] + wire.line + ago * padded(wire.width));
+    write_line(wire, signal, state);
   }
 
   int64_t last_rows_ = 0;  // Of the tile whose costs are known.

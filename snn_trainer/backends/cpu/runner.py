@@ -46,7 +46,7 @@ def runtime(kinds: Sequence[type[Term]]) -> tuple[ctypes.CDLL, str]:
     source = runtime_source(kinds)
     library = build.cpu_library(source)
     name = f"snn_trainer_{_hash(f'{source}{build.compiler_flags()}'):x}"
-    for entry in ("forward", "backward"):
+    for entry in ("forward", "backward", "traces"):
         jax.ffi.register_ffi_target(f"{name}.{entry}", jax.ffi.pycapsule(getattr(library, entry)), platform="cpu")
     return library, name
 
@@ -68,7 +68,8 @@ def load(circuit: Circuit) -> list[list[int]]:
             built = pool.submit(runtime, kinds)
             libraries = pool.map(build.cpu_library, [build.expand("cpu/block.cpp", source) for source in missing])
             for source, library in zip(missing, libraries, strict=True):
-                built.result()[0].add_kernel(ctypes.c_int64(_hash(source)), library.forward, library.backward)
+                entries = library.forward, library.backward, library.passes
+                built.result()[0].add_kernel(ctypes.c_int64(_hash(source)), *entries)
                 _loaded.add((kinds, source))
     return [list(map(_hash, own)) for own in by_block]
 
@@ -80,7 +81,8 @@ def _term_source(term: Term) -> str:
     return block_source(Block(own.function, 1, (), ports, constants, rest, label="The plasticity rule"))
 
 
-def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
+def run(circuit: Circuit, inputs: Inputs, state: State, span: Span, by_traces: bool = False) -> Trace:
+    """A ``Runner``. With ``by_traces`` its gradient is that of ``eligibility.run``."""
     if isinstance(inputs, SpikeList):
         inputs = jnp.asarray(inputs.positions, jnp.int32)
     elif inputs.dtype != jnp.uint8:
@@ -88,7 +90,7 @@ def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
     places = Layout(circuit, span.steps, len(span.lengths))
     keys = span.keys if layout.may_draw(circuit) else jnp.zeros_like(span.keys)  # XLA then need not derive them.
     last_state, *kept = _fused(
-        _Call(places, load(circuit), threads()),
+        _Call(places, load(circuit), threads(), by_traces),
         (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), keys, layout.tables(circuit)),
         inputs,
         [jnp.asarray(matrix, jnp.float32) for matrix in layout.matrices(circuit)],
@@ -103,6 +105,7 @@ class _Call:
     places: Layout
     kernels: list[list[int]]
     threads: int
+    by_traces: bool
 
     def kernel(self, name: str, results: Sequence[Any], trained: Sequence[bool], *arrays: jax.Array) -> Any:
         call = jax.ffi.ffi_call(f"{runtime(self.places.kinds)[1]}.{name}", results, vmap_method="sequential")
@@ -142,21 +145,25 @@ def _fused_forward(call: _Call, *primals: Any) -> tuple[tuple, tuple]:
     span, inputs, matrices, state = custom_vjp_primal_tree_values(primals)
     wanted = _Wanted(primals[1].perturbed, tuple(matrix.perturbed for matrix in primals[2]))
     arguments = (*span, inputs, layout.pack(matrices))
+    if call.by_traces:
+        return tuple(call.forward(arguments, len(matrices), state, tiles=0)[2:]), (wanted, arguments, state)
     tiles = -(-call.places.steps // call.places.tile)
     ticket, checkpoints, *results = call.forward(arguments, len(matrices), state, tiles)
     return tuple(results), (wanted, arguments, ticket, checkpoints)
 
 
 def _fused_backward(call: _Call, saved: tuple, cotangents: tuple) -> tuple:
-    wanted, arguments, ticket, checkpoints = saved
+    wanted, arguments, *recorded = saved
     *_, inputs, parameters = arguments
     d_state, *d_kept = cotangents
     d_state = jnp.zeros(d_state.shape, jnp.float32) if isinstance(d_state, SymbolicZero) else d_state
     d_kept = [jnp.zeros(0, jnp.float32) if isinstance(d, SymbolicZero) else d for d in d_kept]
+    arrays = *arguments, *recorded, d_state, *d_kept
+    if call.by_traces:
+        (d_parameters,) = call.kernel("traces", [_floats(*parameters.shape)], wanted.matrices, *arrays)
+        return None, None, call.places.unpack(d_parameters), None
     results = [_floats(*parameters.shape), _floats(*inputs.shape) if wanted.inputs else _floats(0), d_state]
-    d_parameters, d_inputs, d_state = call.kernel(
-        "backward", results, wanted.matrices, *arguments, ticket, checkpoints, d_state, *d_kept
-    )
+    d_parameters, d_inputs, d_state = call.kernel("backward", results, wanted.matrices, *arrays)
     return None, d_inputs if wanted.inputs else None, call.places.unpack(d_parameters), d_state
 
 

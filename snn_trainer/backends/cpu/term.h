@@ -85,4 +85,11 @@ class Term : public Connection {
   virtual void prepare_pull_back(Scratch&) {}
   virtual void pull_back(Frames /* d_sent */, Frames /* d_port */, const Steps&) const {}
   virtual void add_gradient(Matrix /* d_weights */, const Signal&, Frames /* d_port */, const Steps&) const {}
+
+  // For e-prop, the neuron that each weight leads to: one a column of `count` rows, unless `count` weights' are listed.
+  struct Targets {
+    int count;
+    const int32_t* listed;
+  };
+  virtual Targets targets() const { return {source_width, nullptr}; }
 };

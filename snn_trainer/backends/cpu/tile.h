@@ -66,6 +66,12 @@ class Tile {
     for (size_t i = 0; i < block.ports.size(); ++i) ports_[i] = sums_[block.ports[i].index].current.at(t).data;
   }
 
+  void write_line(const Wire& wire, const Signal& signal, Matrix state) const {
+    for (int ago = 0; ago < wire.depth; ++ago)
+      for (int row = 0; row < group_->size; ++row)
+        signal.at(steps_.end - 1 - ago).copy_row(row, state[row] + wire.line + ago * padded(wire.width));
+  }
+
   // Runs every stage. `state` is advanced in place, unless the tile is being replayed.
   void run(Matrix state) {
     steps_.state = state;

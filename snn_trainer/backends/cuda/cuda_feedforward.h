@@ -6,11 +6,12 @@
 
 namespace {
 
+// Going forward, room for four CUDA blocks is asked for, which holds a thread to 128 registers.
 constexpr int FEEDFORWARD_THREADS = 128;
 
-template <class Cell, int H>
-__global__ void __launch_bounds__(FEEDFORWARD_THREADS) feedforward_forward(const Forward a) {
-  constexpr int S = Cell::STATES;
+template <class Cell>
+__global__ void __launch_bounds__(FEEDFORWARD_THREADS, 4) feedforward_forward(const Forward a) {
+  constexpr int S = Cell::STATES, H = Cell::WIDTH;
   const size_t plane = size_t(a.trials) * H, me = size_t(blockIdx.x) * FEEDFORWARD_THREADS + threadIdx.x;
   if (me >= plane) return;
   const size_t series = a.steps * plane;
@@ -36,9 +37,9 @@ __global__ void __launch_bounds__(FEEDFORWARD_THREADS) feedforward_forward(const
   s.store(a.last_state + me, plane);
 }
 
-template <class Cell, int H>
+template <class Cell>
 __global__ void __launch_bounds__(FEEDFORWARD_THREADS) feedforward_backward(const Backward a) {
-  constexpr int S = Cell::STATES;
+  constexpr int S = Cell::STATES, H = Cell::WIDTH;
   const size_t plane = size_t(a.trials) * H, me = size_t(blockIdx.x) * FEEDFORWARD_THREADS + threadIdx.x;
   if (me >= plane) return;
   const size_t series = a.steps * plane;

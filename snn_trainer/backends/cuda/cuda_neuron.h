@@ -28,14 +28,15 @@ ST_INLINE Real fmod(Real x, Real y) { return fmodf(x, y); }
 ST_INLINE Real pow(Real x, Real y) { return powf(x, y); }
 }  // namespace op
 
-// A "plane" is one (trials, neurons) array, and a "series" is a plane for each step. States are planes in the block's
-// order, followed in a recurrent block by what it sent last.
+// A "plane" is one (trials, neurons) array, and a "series" is a plane for each step. Each array below holds the first
+// block's values, then the second's, and so on.
 struct Forward {
   const float* constants;  // (CONSTANTS, neurons)
-  const float* recurrent;  // (from, to), both padded with zeros to whole warps
+  const float* weights;    // Each product's: a matrix (from, to), padded with zeros to whole warps, or a list.
+  const int32_t* tables;   // For each list: where each summing neuron's synapses start, and then whom they read.
   const float* currents;   // A series a port.
   const int32_t* lengths;  // (trials,), none above `steps`
-  const float* first_state;
+  const float* first_state;  // A plane a state.
   float* outputs;  // A series an output.
   float* last_state;
   float* saved;  // For the backward pass; null if there is to be none.
@@ -44,8 +45,9 @@ struct Forward {
 
 struct Backward {
   const float* constants;
-  const float* recurrent;  // (to, from)
-  const float* currents;   // Feed-forward blocks only.
+  const float* weights;  // Transposed, as are the tables.
+  const int32_t* tables;
+  const float* currents;  // Feed-forward blocks only.
   const int32_t* lengths;
   const float* saved;
   const float* d_outputs;
@@ -56,17 +58,24 @@ struct Backward {
   int steps, trials;
 };
 
-// N values of one neuron, in registers.
+// N values of one neuron, which lie `stride` apart in memory.
+template <int N>
+ST_INLINE void load(Real* to, const float* from, size_t stride) {
+  ST_UNROLL for (int i = 0; i < N; ++i) to[i] = from[i * stride];
+}
+
+template <int N>
+ST_INLINE void store(float* to, size_t stride, const Real* from) {
+  ST_UNROLL for (int i = 0; i < N; ++i) to[i * stride] = from[i];
+}
+
+// The same, in registers.
 template <int N>
 struct Values {
   Real at[N > 0 ? N : 1] = {};
 
-  ST_INLINE void load(const float* from, size_t stride) {
-    ST_UNROLL for (int i = 0; i < N; ++i) at[i] = from[i * stride];
-  }
-  ST_INLINE void store(float* to, size_t stride) const {
-    ST_UNROLL for (int i = 0; i < N; ++i) to[i * stride] = at[i];
-  }
+  ST_INLINE void load(const float* from, size_t stride) { ::load<N>(at, from, stride); }
+  ST_INLINE void store(float* to, size_t stride) const { ::store<N>(to, stride, at); }
 };
 
 // XLA hands over buffers that hold anything, so what a trial leaves unused is cleared, in each of N series.

@@ -115,6 +115,10 @@ class Term(ABC):
         """int32 values that are too many for ``numbers``, such as wiring. In an export they follow those."""
         return None
 
+    def as_products(self) -> "Sequence[Term] | None":
+        """``Dense`` and ``Sparse`` terms that add up to this one. Without them, a loop gets no kernel on a GPU."""
+        return None
+
     # For counts, exchange and users' networks. The defaults suit any linear map of one step's signal.
 
     def synapses(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ... import process
 from ..draws import Moment
 from ..geometry import Geometry, Image, Pair, Shape, within_groups
 from ..maps import Kernel, Map
@@ -38,7 +39,7 @@ class Convolution(Term):
     def __call__(self, past: Past, moment: Moment, width: int) -> jax.Array:
         values = past(self.delay)
         images = values.reshape(-1, *self.image)
-        if jax.default_backend() == "cpu" and values.ndim == 2:
+        if process.platform() == "cpu" and values.ndim == 2:
             return self._by_patches(images)
         result = jax.lax.conv_general_dilated(
             images, self.weights, self.stride, self.padding, rhs_dilation=self.dilation, precision=EXACT

@@ -31,6 +31,9 @@ class Dense(Term):
         is_read = np.column_stack([np.isin(np.arange(len(self.weights)), own) for own in self.senders])
         return is_read.repeat(self.weights.shape[1] // len(self.senders), axis=1)
 
+    def as_products(self) -> list[Term]:
+        return [self]
+
     def fan_out(self, present: np.ndarray, sources: int, targets: int) -> np.ndarray:
         return present.sum(1)
 

@@ -12,6 +12,7 @@ from ..draws import Moment
 from ..geometry import Image, Shape
 from ..maps import Delay, Map, Matrix, Pool, Scale
 from .base import Past, Term, static
+from .sparse import Sparse
 
 
 class Route(Term):
@@ -50,10 +51,20 @@ class Route(Term):
             margins = [(0, 0)] * (values.ndim - 1) + [(to, width - to - count)]
             return jnp.pad(values[..., first : first + count], margins)
         senders, receivers = self.pairs()
+        if len(senders) and (np.bincount(receivers, minlength=width) == len(senders) / width).all():
+            # A pool, or a new order. On a GPU a scatter would add by atomics, slowly and in no fixed order.
+            windows = senders[np.argsort(receivers, kind="stable")].reshape(width, -1)
+            is_unique = len(np.unique(senders)) == len(senders)
+            return jnp.asarray(values).at[..., windows].get(unique_indices=is_unique, mode="promise_in_bounds").sum(-1)
         return jnp.zeros((*values.shape[:-1], width), values.dtype).at[..., receivers].add(values[..., senders])
 
     def numbers(self) -> Sequence[int]:
         return len(self.runs), *(number for run in self.runs for number in run)
+
+    def as_products(self) -> list[Term]:
+        senders, receivers = self.pairs()
+        wiring = (jnp.asarray(x[np.argsort(senders, kind="stable")], jnp.int32) for x in (senders, receivers))
+        return [Sparse(self.source, jnp.ones(len(senders), jnp.float32), *wiring, delay=self.delay)]
 
     def maps(self, shape: Shape, width: int) -> list[tuple[Map, ...]]:
         """A copy, a pool, or else a matrix of ones and zeros."""
@@ -86,6 +97,10 @@ class Filter(Term):
 
     def matrix(self) -> jax.Array:
         return self.kernel
+
+    def as_products(self) -> list[Term]:
+        own = jnp.arange(self.kernel.shape[1], dtype=jnp.int32)
+        return [Sparse(self.source, row, own, own, self.delay + k) for k, row in enumerate(self.kernel)]
 
     def maps(self, shape: Shape, width: int) -> list[tuple[Map, ...]]:
         """A delay between two whole steps is a mix of both."""

@@ -132,6 +132,8 @@ class Sparse : public Term {
       }
   }
 
+  Targets targets() const override { return {starts_[source_width], receivers_}; }
+
   void add_gradient(Matrix d_weights, const Signal& sent, Frames d_port, const Steps& steps) const override {
     for_senders({d_weights.data, 0}, sent, steps, [&](int t, int row, int first, int end, float x) {
       const float* const d = d_port.at(t)[row];

@@ -61,6 +61,9 @@ class Sparse(Term):
     def pairs_without_synapse(self, sources: int, targets: int) -> np.ndarray:
         return np.maximum(targets - np.bincount(self.senders, minlength=sources), 0)
 
+    def as_products(self) -> list[Term]:
+        return [self]
+
     def fan_out(self, present: np.ndarray, sources: int, targets: int) -> np.ndarray:
         return np.bincount(np.asarray(self.senders)[present], minlength=sources)
 

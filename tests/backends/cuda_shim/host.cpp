@@ -62,14 +62,14 @@ using T = BE::Tensor;
 
 }  // namespace
 
-void forward(T a, T b, T c, T d, T e, T p, T q, T r, int32_t layer) {
-  twice({a, b, c, d, e}, {p, q, r}, [=](auto& x, auto& y) {
-    forward_on_device(x[0], x[1], x[2], x[3], x[4], y[0], y[1], y[2], layer, 0);
+void forward(T a, T b, T c, T d, T e, T f, T p, T q, T r, int32_t loop, int32_t steps) {
+  twice({a, b, c, d, e, f}, {p, q, r}, [=](auto& x, auto& y) {
+    forward_on_device(x[0], x[1], x[2], x[3], x[4], x[5], y[0], y[1], y[2], loop, steps, 0);
   });
 }
 
-void backward(T a, T b, T c, T d, T e, T f, T g, T p, T q, T r, int32_t layer) {
-  twice({a, b, c, d, e, f, g}, {p, q, r}, [=](auto& x, auto& y) {
-    backward_on_device(x[0], x[1], x[2], x[3], x[4], x[5], x[6], y[0], y[1], y[2], layer, 0);
+void backward(T a, T b, T c, T d, T e, T f, T g, T h, T p, T q, T r, int32_t loop, int32_t steps) {
+  twice({a, b, c, d, e, f, g, h}, {p, q, r}, [=](auto& x, auto& y) {
+    backward_on_device(x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7], y[0], y[1], y[2], loop, steps, 0);
   });
 }
