@@ -45,9 +45,18 @@ def squared_error(
         >>> squared_error(outputs, np.array([[np.nan], [0.0], [0.0]]), np.array([[1.0], [3.0], [1.0]])).tolist()
         [3.0]
     """
-    outputs, mask = _maybe_pooled(outputs, mask, pool, over_time)
-    outputs, targets, mask = _compared(outputs, targets, mask)
-    return _reduced((outputs - targets) ** 2, mask, over_time)
+    outputs, mask = _lined_up(outputs, mask) if pool is None else _maybe_pooled(outputs, mask, pool, over_time)
+    targets = jnp.array(_pair(targets, outputs), ndmin=3)
+    squares = scored_error(outputs, targets, mask) ** 2
+    total = (squares if mask.dtype == bool else squares * mask).sum(0).mean(-1)
+    # A target that lasts all through its trial is read once.
+    weights = (mask.sum(0, keepdims=True) if len(targets) == 1 else mask) * ~jnp.isnan(targets)
+    return _over_time(total, weights, over_time)
+
+
+def scored_error(outputs: jax.Array, targets: jax.Array, mask: jax.Array) -> jax.Array:
+    """(T, B, K), and 0 where there is no weight or no target. A difference passes no NaN on to the gradient."""
+    return jnp.where(jnp.isnan(targets), 0, _select(outputs - targets, mask))
 
 
 def cross_entropy(
@@ -452,6 +461,11 @@ def _or_one(total: jax.Array) -> jax.Array:
 
 def _windowed(outputs: ArrayLike, mask: Any) -> tuple[jax.Array, jax.Array]:
     """(T, B, K) outputs that are 0 where they have no weight, and the mask as (T, B, K) or (T, B, 1)."""
+    outputs, mask = _lined_up(outputs, mask)
+    return _select(outputs, mask), mask
+
+
+def _lined_up(outputs: ArrayLike, mask: Any) -> tuple[jax.Array, jax.Array]:
     if not hasattr(mask, "shape"):
         raise InputError(f"mask must be a (T, B) or (T, B, K) array, such as window.mask(batch), not {mask!r}.")
     outputs = _floats(outputs)
@@ -464,7 +478,7 @@ def _windowed(outputs: ArrayLike, mask: Any) -> tuple[jax.Array, jax.Array]:
     if mask.dtype != bool and not isinstance(mask, jax.core.Tracer):  # A batch's weights were checked by its Trials.
         check_weights(mask)
     mask = by_output(jnp.asarray(mask) if mask.dtype == bool else _floats(mask).astype(outputs.dtype))
-    return _select(by_output(outputs), mask), mask
+    return by_output(outputs), mask
 
 
 def weighed_targets(outputs: jax.Array, targets: ArrayLike | None, mask: Any) -> tuple[jax.Array, jax.Array]:
@@ -522,8 +536,11 @@ def _labels(labels: ArrayLike | None, outputs: jax.Array) -> jax.Array:
 
 def _reduced(values: jax.Array, mask: jax.Array, how: str) -> jax.Array:
     """(B,) from (T, B, K) values: their weighted mean, or their weighted sum over the K outputs."""
+    return _over_time(_weighed(values, mask).mean(-1).sum(0), mask, how)
+
+
+def _over_time(total: jax.Array, mask: jax.Array, how: str) -> jax.Array:
     one_of("over_time", how, ("mean", "sum"))
-    total = _weighed(values, mask).mean(-1).sum(0)
     if how == "sum":
         return total
     # Whole steps are counted apart, so that the divisor is exact where no single output is left out.

@@ -54,7 +54,8 @@ def scored_steps(mask: Any, targets: Any, per_step: bool) -> Any:
     if targets is None or np.dtype(targets.dtype).kind in "biu":
         return labelled_steps(mask)
     known = targets == targets
-    return labelled_steps(within(flags(mask), known if per_step else known[None]))
+    known = known if per_step else known[None]
+    return labelled_steps(within(flags(mask), known if mask.ndim == 3 else labelled_steps(known)))
 
 
 def mean_weight(mask: Any) -> Any:

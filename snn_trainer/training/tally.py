@@ -11,7 +11,8 @@ import numpy as np
 
 from ..batch import Batch, targets_per_step
 from ..errors import InputError
-from ..masks import by_output, flags, labelled_steps, scored_steps, within
+from ..losses import scored_error
+from ..masks import by_output, labelled_steps, scored_steps
 
 Sums = dict[str, jax.Array]
 
@@ -69,14 +70,13 @@ def moments(outputs: jax.Array, targets: Any, mask: jax.Array) -> jax.Array:
     if mask.shape[2] not in (1, outputs.shape[2]):
         raise InputError(f"The mask is for {mask.shape[2]} outputs, but there are {outputs.shape[2]}.")
     known = jnp.array(~jnp.isnan(targets), ndmin=3)
-    inside = within(flags(mask), known)
     weights = mask.astype(outputs.dtype)
     # A target that lasts all through its trial is read once.
     steps = (weights.sum(0, keepdims=True) if targets.ndim < 3 else weights) * known
     count = jnp.broadcast_to(steps.sum((0, 1)), outputs.shape[2:])
     mean = (steps * jnp.where(steps > 0, targets, 0)).sum((0, 1)) / jnp.where(count > 0, count, 1)
     spread = (steps * jnp.where(steps > 0, targets - mean, 0) ** 2).sum((0, 1))
-    error = jnp.where(inside, outputs, 0) - jnp.where(inside, targets, 0)  # As in the loss, so it is worked out once.
+    error = scored_error(outputs, jnp.array(targets, ndmin=3), mask)  # As in the loss, so it is worked out once.
     return jnp.stack([count, mean, spread, (error**2 if mask.dtype == bool else weights * error**2).sum((0, 1))])
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from snn_trainer.backends import build, staged
+from snn_trainer.backends import build, loop, staged
 from snn_trainer.backends.cpu import layout
 from snn_trainer.backends.cpu import runner as cpu
 from snn_trainer.backends.select import Backend, select
@@ -69,6 +69,14 @@ def assert_native_agrees(case, **options):
 def test_stage_by_stage_agrees_with_the_loop(case):
     circuit, inputs, span, reference = case
     assert_agree(circuits.results(Backend("loop", staged.run), circuit, inputs, span), reference)
+
+
+@pytest.mark.once
+def test_the_loop_agrees_with_itself_in_stretches(case, monkeypatch):
+    circuit, inputs, span, reference = case
+    monkeypatch.setattr(loop, "_MANY_VALUES", 0)
+    assert span.steps % loop._STRETCH
+    assert_agree(circuits.results(select("loop", circuit), circuit, inputs, span), reference)
 
 
 @pytest.mark.once

@@ -1,6 +1,7 @@
 """The doctor command, on one of its networks and with its timing stood in for."""
 
 import jax
+import jaxlib
 import pytest
 
 from snn_trainer.backends import build
@@ -18,11 +19,11 @@ pytestmark = [
 def examine(monkeypatch, capsys):
     """Runs the command, and gives its exit status and output."""
     monkeypatch.setattr(checkup, "networks", dict)
-    monkeypatch.setattr(checkup, "seconds_an_update", {"native": 0.002, "loop": 0.01}.get)
+    monkeypatch.setattr(checkup, "seconds_an_update", lambda backend, _: {"native": 0.002, "loop": 0.01}[backend])
 
-    def run():
+    def run(*flags):
         try:
-            status = main(["doctor"])
+            status = main(["doctor", *flags])
         except SystemExit as ended:
             status = ended.code
         return status, " ".join(capsys.readouterr().out.split())
@@ -40,7 +41,21 @@ def test_a_sound_installation_is_described(examine, monkeypatch):
     assert status == 0
     facts = [f"jax {jax.__version__}", build.compiler(), str(build.cache_folder()), "cpu:0", "takes native", "AdLIF ok"]
     assert all(fact in output for fact in facts)
-    assert output.endswith("native 2.0 ms loop 10.0 ms No faults.")
+    assert output.endswith("native 2.00 ms loop 10.00 ms No faults.")
+
+
+def test_a_full_examination_writes_one_file_and_ends_in_time(examine, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(checkup, "further_networks", lambda all=checkup.further_networks: {"E/I": all()["E/I"]})
+    status, output = examine("--full")
+    (report,) = tmp_path.iterdir()
+    assert status == 0 and output.startswith(" ".join(report.read_text().split()))
+    assert all(fact in output for fact in ("E/I ok", "BrainPy ok, on native", "speech: 700 -> 256 -> 20", "long:"))
+    monkeypatch.setattr(doctor, "LAST_START", 0)
+    assert "E/I left out, for lack of time" in examine("--full")[1]
+    report.write_text("My notes")
+    assert examine("--full")[0] == examine("--out", "other")[0] == 2
+    assert report.read_text() == "My notes"
 
 
 def test_a_wrong_kernel_is_a_fault(examine, monkeypatch):
@@ -81,16 +96,24 @@ def test_what_only_costs_time_is_a_note(examine, monkeypatch, tmp_path):
     assert all(advice in output for advice in ("Install g++", "set BRAINEVENT_CACHE_DIR", "takes loop"))
 
 
-@pytest.mark.parametrize(("plugin", "expected", "advice"), [("jax", 1, "Update the driver"), ("absent", 0, "[cuda]")])
-def test_a_gpu_that_jax_does_not_use_is_explained(examine, monkeypatch, tmp_path, plugin, expected, advice):
+@pytest.mark.parametrize(
+    ("plugin", "ability", "advice"),
+    [
+        (jaxlib.__version__, 9.0, "Update the driver"),
+        (jaxlib.__version__, 7.0, "[cuda12]"),
+        ("0.7.2", 9.0, f"jax[cuda13]=={jax.__version__}"),
+        (None, 9.0, "[cuda]"),
+    ],
+)
+def test_a_gpu_that_jax_does_not_use_is_explained(examine, monkeypatch, tmp_path, plugin, ability, advice):
     program = tmp_path / "nvidia-smi"
-    program.write_text("#!/bin/sh\necho 'Some GPU, 500.1, 1024 MiB'\n")
+    program.write_text(f"#!/bin/sh\ncase $1 in *cap) echo {ability};; *) echo 'Some GPU, 500.1, 1024 MiB';; esac\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "CXX"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(doctor, "PLUGINS", (plugin,))
+    monkeypatch.setattr(doctor, "_version", lambda x, real=doctor._version: plugin if "cuda13" in x else real(x))
     status, output = examine()
-    assert status == expected
+    assert status == bool(plugin)
     assert "Some GPU" in output
     assert advice in output
