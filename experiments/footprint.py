@@ -1,4 +1,4 @@
-"""How soon the command starts, and whether memory stays flat over 20,000 updates. Run nothing else meanwhile."""
+"""How soon training starts, and whether memory stays flat over 20,000 updates. Run nothing else meanwhile."""
 
 import argparse
 import json
@@ -30,6 +30,24 @@ def one_epoch_beside_the_import(trials: str) -> dict[str, float]:
         turns = [(seconds(*train), seconds(sys.executable, "-c", "import brainpy")) for _ in range(5)]
     one_epoch, importing = map(statistics.median, zip(*turns, strict=True))
     return {"one_epoch_s": one_epoch, "import_brainpy_s": importing}
+
+
+def first_epochs_beside_the_import() -> dict[str, float]:
+    """Each in a new process, with the kernels cached and nothing of XLA's. All take turns."""
+
+    def first_epoch(count: int, size: int) -> dict[str, float]:
+        command = [sys.executable, "-m", "bench.waiting", str(count), str(size)]
+        return json.loads(subprocess.check_output(command, cwd=Path(__file__).parent))
+
+    first_epoch(1, 32)
+    turns = []
+    for width in (48, 72, 100):
+        turn = {"import_brainpy_s": seconds(sys.executable, "-c", "import brainpy")}
+        turn["new_width_s"] = first_epoch(1, width)["s"]
+        for count in (4, 16, 40):
+            turn |= {f"{count}_populations_{name}": value for name, value in first_epoch(count, 16).items()}
+        turns.append(turn)
+    return {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
 
 
 def seconds_to_first_update() -> float:
@@ -66,6 +84,7 @@ if __name__ == "__main__":
         "help_s": statistics.median(seconds(*COMMAND, "--help") for _ in range(5)),
         "first_update_s": statistics.median(seconds_to_first_update() for _ in range(3)),
         **(one_epoch_beside_the_import(trials_file) if trials_file else {}),
+        "first_epoch": first_epochs_beside_the_import(),
         "resident_mb_by_update": megabytes_by_update(),
     }
     print(json.dumps(results, indent=2))

@@ -40,10 +40,32 @@ def test_each_devices_kernel_gets_only_its_share(two_devices):
     assert sorted(np.ravel(shares)) == sorted(2 * toys.trials(6).lengths.tolist())
 
 
-def start_pair(words, slurm=False):
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def test_joined_processes_make_the_same_choice_whatever_each_has_timed(tmp_path):
+    script = (
+        "import sys, snn_trainer as st; rank = int(sys.argv[2]); st.parallel.join(sys.argv[1], 2, rank)\n"
+        "from snn_trainer.backends import timings; print(timings.measured('a race', lambda: rank + 0.5))"
+    )
+    address = free_address()
+    pair = [
+        subprocess.Popen(
+            [sys.executable, "-c", script, address, rank],
+            env=os.environ | {"BRAINEVENT_CACHE_DIR": str(tmp_path / rank)},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    assert {process.communicate(timeout=120)[0].split()[-1] for process in pair} in ({"0.5"}, {"1.5"})
+
+
+def start_pair(words, slurm=False):
+    address = free_address()
 
     def start(rank):
         job = {

@@ -57,7 +57,7 @@ def _trainer(work: Workload, backend: str, trials: int, setup: str = "fit") -> s
     )
     data = st.Trials(inputs, targets, onsets=onsets, dt=1.0)
     remat = 200 if setup == "remat" else None
-    rule = {"rule": "eprop"} if setup.endswith("eprop") else {}
+    rule: dict[str, Any] = {"rule": "eprop"} if setup.endswith("eprop") else {}
     return st.Trainer(net, bp.optim.Adam(lr=LEARNING_RATE), data, batch_size=work.batch, remat=remat, **rule)
 
 

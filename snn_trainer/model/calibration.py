@@ -4,7 +4,7 @@ Real recordings are so sparse that the usual initial weights leave a network sil
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import brainpy.math as bm
 import jax
@@ -47,10 +47,13 @@ def calibrate(
         counts: gives each population's (B, H) spikes with the present variables, in trials of so many ``steps`` in all.
     """
 
+    latest = cache(counts)
+
     def share(name: str, first: list[np.ndarray] | None = None, octave: float = 0.0) -> float:
         for variable, values in zip(feeds[name], first or (), strict=False):
             variable.value = jax.device_put(values * values.dtype.type(2**octave))
-        return float(np.asarray(counts()[name]).mean(1).sum() / steps)
+            latest.cache_clear()
+        return float(np.asarray(latest()[name]).mean(1).sum() / steps)
 
     waiting = [name for name in feeds if feeds[name]]
     for sweep in range(_SWEEPS):

@@ -129,7 +129,8 @@ def trace(
     def add(function: Callable[..., Any], arguments: list[Node], state: list[Node]) -> tuple[Any, dict[Node, Node]]:
         """The function's results, and what becomes of each leaf."""
         shapes = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in arguments]
-        closed, touched, results = brainstate.transform.make_jaxpr(function, return_shape=True)(*shapes)
+        with jax.default_matmul_precision("highest"):  # As in our own products. A GPU would round to TF32.
+            closed, touched, results = brainstate.transform.make_jaxpr(function, return_shape=True)(*shapes)
         own = _by_holder(transient, state)
         avals = _by_holder(touched, closed.in_avals[len(arguments) :])
         leaves: list[Node] = []

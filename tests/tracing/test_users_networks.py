@@ -4,6 +4,7 @@ import brainpy as bp
 import brainpy.math as bm
 import brainstate
 import brainunit as u
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import toys
 
 import snn_trainer as st
 from snn_trainer.model.drivers import driver_for
+from snn_trainer.networks.mode import Mode
+from snn_trainer.trials.access import make_batch
 
 
 def lif(size):
@@ -225,3 +228,12 @@ def test_a_brainpy_state_network_trains_in_place(tmp_path):
     other = st.Trainer(Module())
     other.restore(tmp_path)
     np.testing.assert_allclose(other.predict(trials[0]), by_hand, atol=1e-5)
+
+
+def test_a_users_products_are_as_exact_as_ours_on_any_device():
+    """Otherwise a GPU would round them to TF32, and the trial run would refuse a sound network."""
+    trials = toys.trials()
+    driver = st.Trainer(toys.Linear(channels=5), data=trials, backend="loop").driver
+    batch = make_batch(trials, [0], size=1, steps=trials.steps)
+    program = str(jax.make_jaxpr(lambda: driver.run(batch, Mode()).outputs)())
+    assert program.count("precision=(Precision.HIGHEST") == program.count("dot_general") > 0

@@ -63,8 +63,9 @@ class Route(Term):
 
     def as_products(self) -> list[Term]:
         senders, receivers = self.pairs()
-        wiring = (jnp.asarray(x[np.argsort(senders, kind="stable")], jnp.int32) for x in (senders, receivers))
-        return [Sparse(self.source, jnp.ones(len(senders), jnp.float32), *wiring, delay=self.delay)]
+        order = np.argsort(senders, kind="stable")
+        ones = jnp.ones(len(senders), jnp.float32)
+        return [Sparse(self.source, ones, jnp.int32(senders[order]), jnp.int32(receivers[order]), self.delay)]
 
     def maps(self, shape: Shape, width: int) -> list[tuple[Map, ...]]:
         """A copy, a pool, or else a matrix of ones and zeros."""
