@@ -24,12 +24,12 @@ from .packs import is_small
 _LARGEST_ADDRESSED = 2**22
 _ROW = 32  # XLA compiles a longer reduction as several.
 _JOINS = ("concatenate", "stack")
-_REDUCTIONS = {  # Each with the value that changes nothing, for floats and for flags.
-    "reduce_sum": (jnp.sum, 0),
-    "reduce_max": (jnp.max, -np.inf),
-    "reduce_min": (jnp.min, np.inf),
-    "reduce_and": (jnp.all, True),
-    "reduce_or": (jnp.any, False),
+_REDUCTIONS = {  # Each with the value that changes nothing, and the types for which it does.
+    "reduce_sum": (jnp.sum, 0, jnp.number),
+    "reduce_max": (jnp.max, -np.inf, jnp.floating),
+    "reduce_min": (jnp.min, np.inf, jnp.floating),
+    "reduce_and": (jnp.all, True, jnp.bool_),
+    "reduce_or": (jnp.any, False, jnp.bool_),
 }
 
 
@@ -94,7 +94,7 @@ def _kind(node: Node) -> Hashable:
         if node.op in ELEMENTWISE:
             settings = (value for name, value in node.params.items() if name != "weak_type")
             return node.op, dtypes, fingerprints.of_parameter(tuple(settings))
-        if node.op in _REDUCTIONS and (node.op == "reduce_sum" or not jnp.issubdtype(node.dtype, jnp.integer)):
+        if node.op in _REDUCTIONS and jnp.issubdtype(node.dtype, _REDUCTIONS[node.op][2]):
             return node.op, dtypes, node if node.size > _ROW else None
     return id(node.equation), node.inputs
 
@@ -138,7 +138,7 @@ class _Evaluation:
 
     def _reduced(self, group: list[Node]) -> jax.Array:
         """First each piece of a row, and then each row's pieces, so that little filling makes them equally long."""
-        reduce, neutral = _REDUCTIONS[group[0].op]
+        reduce, neutral, _ = _REDUCTIONS[group[0].op]
         dtype = group[0].dtype
         filler = self._store(np.asarray(neutral, dtype))
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from .. import process
 from ..circuit.dataflow import is_key
 
 _SMALL = 2**14  # For larger arrays, gathering would cost each update more than it saves in compiling.
+_WORTH_COMPILING = 300  # Times that a pack is taken apart on a CPU, as by ``train`` in a loop.
 
 
 def is_small(array: Any) -> bool:
@@ -39,17 +41,26 @@ class Packs:
             packs.append(jax.device_put(pack) if xp is np else pack)
         return [*packs, *(values[place] for place in self._loose)]
 
-    def unpack(self, packed: Sequence[Any]) -> list[Any]:
-        pieces = {}
+    def unpack(self, packed: Sequence[Any], is_compiled: bool = False) -> list[Any]:
+        values = dict(zip(self._loose, packed[len(self._packs) :], strict=True))
         for places, pack in zip(self._packs, packed, strict=False):
-            xp = _library_for(pack)
-            ends = np.cumsum([math.prod(self._shapes[place]) for place in places])
-            for place, piece in zip(places, xp.split(xp.asarray(pack), ends[:-1]), strict=True):
-                pieces[place] = piece.reshape(self._shapes[place])
-        if pieces and not isinstance(packed[0], jax.core.Tracer):
-            pieces = jax.device_put(pieces)
-        values = pieces | dict(zip(self._loose, packed[len(self._packs) :], strict=True))
+            shapes = tuple(self._shapes[place] for place in places)
+            if isinstance(pack, jax.core.Tracer):
+                pieces = _pieces(pack, shapes)
+            elif is_compiled or process.platform() != "cpu":
+                pieces = _compiled_pieces(pack, shapes)
+            else:
+                pieces = jax.device_put(_pieces(np.asarray(pack), shapes))
+            values.update(zip(places, pieces, strict=True))
         return [values[place] for place in range(len(values))]
+
+
+def _pieces(pack: Any, shapes: tuple[tuple[int, ...], ...]) -> list[Any]:
+    ends = accumulate(map(math.prod, shapes))
+    return [pack[end - math.prod(shape) : end].reshape(shape) for shape, end in zip(shapes, ends, strict=True)]
+
+
+_compiled_pieces = jax.jit(_pieces, static_argnums=1)
 
 
 def _library_for(array: Any) -> Any:
@@ -69,10 +80,18 @@ class PackedVariables:
     def __init__(self, variables: list[Any], is_wanted: bool = True) -> None:
         self.variables = variables
         self.packs = Packs([variable.value for variable in variables], is_wanted)
+        self._latest: tuple[list[Any], list[Any]] = [], []  # Some values, and their packs.
+        self._assignments = 0
 
     def values(self) -> list[Any]:
-        return self.packs.pack([variable.value for variable in self.variables])
+        values = [variable.value for variable in self.variables]
+        if list(map(id, values)) != list(map(id, self._latest[0])):
+            self._latest = values, self.packs.pack(values)
+        return self._latest[1]
 
     def assign(self, packed: list[Any]) -> None:
-        for variable, value in zip(self.variables, self.packs.unpack(packed), strict=True):
+        self._assignments += 1
+        values = self.packs.unpack(packed, is_compiled=self._assignments > _WORTH_COMPILING)
+        self._latest = values, packed
+        for variable, value in zip(self.variables, values, strict=True):
             variable.value = value

@@ -16,6 +16,7 @@ def moved_and_reduced(x):
     cut = jax.lax.pad(row, 0.25, [(-1, 2, 0)])[1::2]
     first, second = jnp.split(jnp.stack([cut, -cut], axis=1).T, 2)
     sums = jnp.abs(x).max(initial=0), jnp.square(x).sum(), x.min(), (x > 0).sum(), jnp.isfinite(x).all(), (x > 2).any()
+    sums += (x > 99).max(), x.astype(jnp.int32).min(), x.astype(jnp.bfloat16).max()
     return jnp.where(first > 0, first**2, jnp.exp(second)), jnp.atleast_2d(x).sum(0), x.astype(jnp.int32) // 2, sums
 
 
@@ -33,7 +34,7 @@ def test_it_equals_the_plain_function(function):
     found = jax.jit(packed(lambda given: function(*packs.unpack(given))))(packs.pack(arrays))
     for ours, plain in zip(*map(jax.tree.leaves, (found, jax.jit(function)(*arrays))), strict=True):
         assert jax.typeof(ours) == jax.typeof(plain)
-        np.testing.assert_allclose(ours, plain, rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(np.float64(ours), np.float64(plain), rtol=1e-5, atol=1e-6)
 
 
 def test_the_update_of_many_populations_has_about_as_many_operations_as_that_of_few(monkeypatch):

@@ -31,7 +31,7 @@ Stage = tuple[Block, ...]
 _verdicts: dict[LoopKernel, Launcher | str] = {}  # Each kernel that passed its check, or why it did not.
 
 
-class Choice(NamedTuple):
+class StageRunner(NamedTuple):
     """What runs a stage: a kernel, or else XLA's scan, because it is the faster or for a reason."""
 
     launcher: Launcher | None = None
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
     is_fault: bool = False  # Whether a kernel fits, but could not be built or was wrong.
 
 
-def load(circuit: Circuit, timed: bool) -> list[tuple[Stage, Choice]]:
+def load(circuit: Circuit, timed: bool) -> list[tuple[Stage, StageRunner]]:
     """For each stage that has a time loop. Its kernel is compiled, and checked on the device, once in a process.
 
     With ``timed``, a recurrent stage uses its kernel only where that proves faster than XLA's scan.
@@ -68,14 +68,14 @@ def _kernel(stage: Stage) -> LoopKernel | str:
         return str(error)
 
 
-def _choice(stage: Stage, timed: bool) -> Choice:
+def _choice(stage: Stage, timed: bool) -> StageRunner:
     kernel = _kernel(stage)
     verdict = kernel if isinstance(kernel, str) else _verdicts[kernel]
     if isinstance(verdict, str):
-        return Choice(reason=verdict, is_fault=not isinstance(kernel, str))
+        return StageRunner(reason=verdict, is_fault=not isinstance(kernel, str))
     if timed and verdict.kernel.products and not check.beats_the_scan(verdict, stage, source([verdict.kernel])):
-        return Choice()
-    return Choice(verdict)
+        return StageRunner()
+    return StageRunner(verdict)
 
 
 def _build(new: dict[LoopKernel, Stage]) -> None:

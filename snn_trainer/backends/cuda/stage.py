@@ -19,7 +19,7 @@ _SHARED_FLOATS = 12_000  # Of the 48 KiB of shared memory that every GPU gives a
 _CACHED_WEIGHTS = 64  # In each thread's registers, going backward.
 
 
-class Neurons(NamedTuple):
+class BlockShape(NamedTuple):
     """A block, with the numbers of its arrays."""
 
     cell: str
@@ -74,7 +74,7 @@ def as_products(stage: Sequence[Block]) -> tuple[Block, ...]:
 class LoopKernel(NamedTuple):
     """All that a time loop is compiled for. Steps and trials are run-time arguments."""
 
-    blocks: tuple[Neurons, ...]
+    blocks: tuple[BlockShape, ...]
     products: tuple[Product, ...]
 
     @classmethod
@@ -88,7 +88,7 @@ class LoopKernel(NamedTuple):
             for term in port.terms
         )
         blocks = (
-            Neurons(block_source(x), x.width, *map(len, (x.constants, x.rest, x.ports, x.outputs))) for x in stage
+            BlockShape(block_source(x), x.width, *map(len, (x.constants, x.rest, x.ports, x.outputs))) for x in stage
         )
         kernel = cls(tuple(blocks), products)
         if products and any(kernel._shared_floats(is_backward, groups=1) > _SHARED_FLOATS for is_backward in (0, 1)):
@@ -107,12 +107,12 @@ class LoopKernel(NamedTuple):
         for i, (block, level) in enumerate(zip(self.blocks, self._levels(), strict=True)):
             places = {f"{kind}_at": self.starts(kind)[i] for kind in kinds}
             numbers = _numbers(width=block.width, padded=block.padded, lane=lanes[i], level=level, **places)
-            structs.append(f"struct Neurons{i} {{\n{block.cell}  {numbers}\n}};")
+            structs.append(f"struct Block{i} {{\n{block.cell}  {numbers}\n}};")
         if not self.products:
-            return "\n".join([f"namespace {name} {{", *structs, "using Kernel = Feedforward<Neurons0>;", "}\n"])
+            return "\n".join([f"namespace {name} {{", *structs, "using Kernel = Feedforward<Block0>;", "}\n"])
         most = {f"most_{kind}": max(getattr(block, kind) for block in self.blocks) for kind in kinds}
         whole = _numbers(lanes=lanes[-1], levels=1 + max(self._levels()), states=self.starts("states")[-1], **most)
-        structs.append(f"struct Stage {{ {whole} {_listed('Blocks', 'Neurons', self.blocks)} }};")
+        structs.append(f"struct Stage {{ {whole} {_listed('Blocks', 'Block', self.blocks)} }};")
         structs += [self._direction("Onward", is_backward=False), self._direction("Back", is_backward=True)]
         return "\n".join([f"namespace {name} {{", *structs, "using Kernel = Recurrent<Onward, Back>;", "}\n"])
 
@@ -122,7 +122,7 @@ class LoopKernel(NamedTuple):
         taps = self._taps(is_backward)
         room = [_CACHED_WEIGHTS * (is_backward and threads.columns * threads.groups <= 512)] * len(self.blocks)
         lines = [
-            f"struct Tap{i} {{ using Of = Neurons{tap.block}; {_numbers(place=tap.place, lag=tap.lag, at=at)} }};"
+            f"struct Tap{i} {{ using Of = Block{tap.block}; {_numbers(place=tap.place, lag=tap.lag, at=at)} }};"
             for i, (tap, at) in enumerate(taps.items())
         ]
         weights_at = table_at = 0
@@ -141,7 +141,7 @@ class LoopKernel(NamedTuple):
                 cached=cached,
                 cached_at=_CACHED_WEIGHTS - room[to] if cached else 0,
             )
-            lines.append(f"struct Product{i} {{ using From = Neurons{tap.block}; using To = Neurons{to}; {numbers} }};")
+            lines.append(f"struct Product{i} {{ using From = Block{tap.block}; using To = Block{to}; {numbers} }};")
             room[to] -= cached
             weights_at += rows * self.blocks[to].padded if product.synapses is None else product.synapses
             table_at += 0 if product.synapses is None else self.blocks[to].width + 1 + product.synapses
