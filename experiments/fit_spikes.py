@@ -1,8 +1,9 @@
-"""A noisy spiking network under Dale's law, fitted to the spikes of 66 units of mouse motor cortex.
+"""One noisy spiking network under Dale's law, fitted to the spikes of two sessions in mouse motor cortex.
 
-The spikes are from DANDI 000006 (Economo and Svoboda, CC BY 4.0). The network is told the side of the lick and the time
-since the go cue, and never sees a recorded spike. Its first 66 neurons are trained to match the recorded units' rates
-in each condition, and their variability from trial to trial. Every score is of spikes sampled with the noise on.
+The spikes are from DANDI 000006 (Economo and Svoboda, CC BY 4.0): 66 units of one mouse and 3 of another. The network
+is told the side of the lick and the time since the go cue, and never sees a recorded spike. Each unit has a neuron of
+its own, which is trained to match its rate in each condition and its variability. Each simulated trial is also paired
+with a recorded one of its session, after Sourmpis et al. (2023). Every score is of spikes sampled with the noise on.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import jax
 import lick
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.optimize import linear_sum_assignment
 
 import snn_trainer as st
 
@@ -25,18 +27,24 @@ BIN = 5  # The steps in a bin of the averages.
 PHASES = 8  # The bumps that tell the time since the cue.
 NEURONS = 150
 REPEATS = 10  # How often each held-out trial is simulated.
+SESSIONS = ("sub-anm372904_ses-20170619.nwb", "sub-anm369962_ses-20170309.nwb")
 SIDES = {"left": "#0072B2", "right": "#D55E00"}
 
 
 class SpikeModel(st.Trainer):
-    """The targets are the recorded spike counts, and the outputs are the model's spikes."""
+    """The targets are the recorded spike counts, NaN for other sessions' units. The outputs are the model's spikes."""
+
+    pairing = 1.0  # The weight of the distance between paired trials.
 
     def loss(self, outputs: jax.Array, batch: st.Batch) -> jax.Array:
-        compared = (outputs, batch.targets, self.window.mask(batch), batch.info["side"])
+        conditions = 2 * batch.info["session"] + batch.info["side"]
+        compared = (outputs, batch.targets, self.window.mask(batch), conditions)
         recorded: dict[str, Any] = {"dt": DT, "neurons": np.arange(batch.targets.shape[2])}
         averages = st.losses.condition_average_error(*compared, tau=20.0, **recorded)
         variability = st.losses.variability_error(*compared, tau=None, **recorded)
-        return averages + 2 * variability
+        paired = st.losses.trial_matching_error(*compared, tau=100.0, **recorded)
+        # Each term is a mean over a session's units, so a session counts by its share of them.
+        return batch.info["share"] * (averages + 2 * variability + self.pairing * paired)
 
     def penalty(self, rates: list[jax.Array], batch: st.Batch) -> jax.Array:
         return 1e-2 * st.losses.rate_penalty(rates, high=40.0)
@@ -102,9 +110,26 @@ def explained(model: np.ndarray, data: np.ndarray, baseline: Any) -> float:
     return float(1 - np.sum((model - data) ** 2) / np.sum((data - baseline) ** 2))
 
 
+def paired_distance(model: np.ndarray, data: np.ndarray, model_sides: np.ndarray, sides: np.ndarray) -> float:
+    """The root mean square in Hz between the population rates of trials that are paired one to one within a side."""
+    rates = [spikes.reshape(-1, BIN, *spikes.shape[1:]).mean((1, 3)).T * 1000 / DT for spikes in (model, data)]
+    left = []
+    for side in (0, 1):
+        count = min(np.sum(model_sides == side), np.sum(sides == side))
+        distances = np.mean((rates[0][model_sides == side][:count, None] - rates[1][sides == side]) ** 2, axis=2)
+        left += list(distances[linear_sum_assignment(distances)])
+    return float(np.sqrt(np.mean(left)))
+
+
 def main(args: argparse.Namespace) -> dict[str, Any]:
-    session = lick.load((args.data or st.readers.fetch("alm")) / args.session)
-    task = as_task(session[(session.onsets >= BEFORE) & (session.lengths >= session.onsets + AFTER)])
+    folder = args.data or st.readers.fetch("alm")
+    sessions = [lick.load(folder / name) for name in args.session or SESSIONS]
+    tasks = [as_task(one[(one.onsets >= BEFORE) & (one.lengths >= one.onsets + AFTER)]) for one in sessions]
+    task = st.Trials.concat(tasks, targets="union")
+    units = task.target_info["session"]
+    task = task.replace(
+        info=task.info | {"share": (np.bincount(units) / len(units) * len(tasks))[task.info["session"]]}
+    )
     training, test = task.split(0.25, seed=args.seed)
     net = network(task.channels, args.seed)
     opt = bp.optim.Adam(lr=bp.optim.CosineAnnealingLR(0.03, args.epochs))
@@ -117,20 +142,38 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
         lr_scale={"projections.2.*": 0.2},
         seed=args.seed,
     )
+    trainer.pairing = args.pairing
     trainer.fit(args.epochs, run=args.out, resume=args.resume, overwrite=args.overwrite)
 
-    samples = [trainer.predict(test, noise=True, seed=seed)[..., : session.channels] for seed in range(REPEATS)]
-    model = np.concatenate([around_cue(spikes, test) for spikes in samples], axis=1)
-    data = around_cue(np.asarray(test.targets), test)
+    scores: dict[str, Any] = {}
+    for number in range(len(tasks)):
+        known, new = (trials[trials.info["session"] == number] for trials in (training, test))
+        suffix = f"_{number}" if number else ""
+        found = scored(trainer, known, new, np.flatnonzero(units == number), args.out / f"spikes{suffix}.png")
+        scores |= {name + suffix: value for name, value in found.items()}
+    signs = np.asarray(net.populations["cortex"].signs)
+    return scores | {
+        "dale_violations": int(np.sum(np.asarray(net.projections[2].weights) * signs[:, None] < 0)),
+        "parameters": common.parameters(net),
+    }
+
+
+def scored(
+    trainer: st.Trainer, training: st.Trials, test: st.Trials, units: np.ndarray, path: Path
+) -> dict[str, float]:
+    """The scores and the plot of one session, beside what its own training trials achieve."""
+    samples = [around_cue(trainer.predict(test, noise=True, seed=seed)[..., units], test) for seed in range(REPEATS)]
+    model = np.concatenate(samples, axis=1)
+    data, seen = (around_cue(np.asarray(trials.targets)[..., units], trials) for trials in (test, training))
     sides = test.info["side"]
     model_sides = np.tile(sides, REPEATS)
     ours = averages(model, model_sides)
     theirs = averages(data, sides)
-    known = averages(around_cue(np.asarray(training.targets), training), training.info["side"])
-    plot({"Recorded": (data, sides), "Model": (model, model_sides)}, known, args.out / "spikes.png")
+    known = averages(seen, training.info["side"])
+    plot({"Recorded": (data, sides), "Model": (model, model_sides)}, known, path)
 
-    signs = np.asarray(net.populations["cortex"].signs)
     unit_means = theirs.mean((0, 1))
+    drawn = [np.random.default_rng(seed).permutation(len(training)) for seed in range(REPEATS)]
     return {
         "test_r2": explained(ours, theirs, theirs.mean()),
         "test_r2_within_units": explained(ours, theirs, unit_means),
@@ -139,18 +182,22 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
         "training_averages_r2_within_units": explained(known, theirs, unit_means),
         "fano_factor": fano_factor(model, model_sides),
         "data_fano_factor": fano_factor(data, sides),
-        "dale_violations": int(np.sum(np.asarray(net.projections[2].weights) * signs[:, None] < 0)),
-        "parameters": common.parameters(net),
+        "paired_distance": float(np.mean([paired_distance(sample, data, sides, sides) for sample in samples])),
+        "training_trials_paired_distance": float(
+            np.mean([paired_distance(seen[:, order], data, training.info["side"][order], sides) for order in drawn])
+        ),
     }
 
 
 def plot(sources: dict[str, tuple[np.ndarray, np.ndarray]], known: np.ndarray, path: Path) -> None:
-    """Rasters and averages of the four units whose rates change most in the training trials."""
+    """Rasters and averages of up to four units whose rates change most in the training trials."""
     units = np.argsort(-known.var((0, 1)))[:4]
     trials = len(sources["Recorded"][1])
     times = np.arange(-BEFORE, AFTER) * DT
     figure = Figure(figsize=(12, 7), dpi=130, layout="constrained")
-    for unit, (*rasters, rates) in zip(units, figure.subplots(3, len(units), sharex=True).T, strict=True):
+    for unit, (*rasters, rates) in zip(
+        units, figure.subplots(3, len(units), sharex=True, squeeze=False).T, strict=True
+    ):
         for ax, style, (name, (spikes, sides)) in zip(rasters, ("-", "--"), sources.items(), strict=True):
             order = np.argsort(sides[:trials], kind="stable")
             steps, rows = np.nonzero(spikes[:, order, unit])
@@ -165,5 +212,8 @@ def plot(sources: dict[str, tuple[np.ndarray, np.ndarray]], known: np.ndarray, p
 
 if __name__ == "__main__":
     parser = common.flags("fit_spikes", __doc__, epochs=60, data="NWB files")
-    parser.add_argument("--session", default="sub-anm372904_ses-20170619.nwb", help="a file in DIR; %(default)s")
+    parser.add_argument("--session", action="append", help="a file in DIR; repeatable; default: both")
+    parser.add_argument(
+        "--pairing", type=float, default=SpikeModel.pairing, help="the weight of the paired trials' loss"
+    )
     common.run(main, parser)

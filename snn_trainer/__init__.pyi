@@ -49,6 +49,8 @@ from .runs import History as History
 from .runs import TensorBoard as TensorBoard
 from .runs import load_network as load_network
 from .simulation import Simulation as Simulation
+from .study import SpikingClassifier as SpikingClassifier
+from .study import SpikingRegressor as SpikingRegressor
 from .study import crossvalidate as crossvalidate
 from .training import Classifier as Classifier
 from .training import Regressor as Regressor

@@ -22,7 +22,8 @@ from .requirements import required
 
 __all__ = [
     "accuracy", "condition_average_error", "cross_entropy", "first_spike_time", "poisson", "pooled", "r2",
-    "rate_penalty", "smooth", "spike_time_error", "squared_error", "van_rossum", "variability_error", "weight_penalty",
+    "rate_penalty", "smooth", "spike_time_error", "squared_error", "trial_matching_error", "van_rossum",
+    "variability_error", "weight_penalty",
 ]  # fmt: skip
 
 POOLS = ("mean", "max", "last", "softmax", "count", "first_spike")
@@ -51,12 +52,18 @@ def squared_error(
 
 
 def cross_entropy(
-    outputs: ArrayLike, labels: ArrayLike, mask: ArrayLike, *, over_time: str = "mean", pool: str | None = None
+    outputs: ArrayLike,
+    labels: ArrayLike,
+    mask: ArrayLike,
+    *,
+    over_time: str = "mean",
+    pool: str | None = None,
+    class_weight: ArrayLike | None = None,
 ) -> jax.Array:
     """``-log softmax(outputs)[label]`` at each step of the window, or once on outputs pooled by ``pool``.
 
     Labels are integers, (B,) or (T, B). One outside 0..K-1 gives NaN, never a flattering loss. The mask may weigh
-    steps, but is not by output.
+    steps, but is not by output. ``class_weight`` is (K,), and multiplies each loss by the entry of its label.
 
     Example:
         >>> print(f"{cross_entropy(np.zeros((3, 1, 2)), [1], np.ones((3, 1), bool))[0]:.3f}")  # ln 2
@@ -66,6 +73,12 @@ def cross_entropy(
     labels = jnp.where(flags(mask[..., 0]), _labels(labels, outputs), 0)
     hit = labels[..., None] == jnp.arange(outputs.shape[-1])
     surprise = -jnp.where(hit, jax.nn.log_softmax(outputs), 0).sum(-1)
+    if class_weight is not None:
+        if (weights := _floats(class_weight)).shape != outputs.shape[-1:]:
+            raise InputError(
+                f"class_weight needs a weight for each of {outputs.shape[-1]} classes, not {weights.shape}."
+            )
+        surprise *= (hit * weights.astype(outputs.dtype)).sum(-1)
     return _reduced(jnp.where(hit.any(-1), surprise, jnp.nan)[..., None], mask, over_time)
 
 
@@ -284,6 +297,43 @@ def variability_error(
         return jnp.sqrt(squares / _or_one(freedom) + _VARIANCE_FLOOR)
 
     return _reduced(((deviation(model) - deviation(data)) ** 2)[None], mean_weight(mask)[None], "mean")
+
+
+def trial_matching_error(
+    spikes: ArrayLike,
+    recorded: ArrayLike,
+    mask: ArrayLike,
+    conditions: ArrayLike | Tags | None,
+    *,
+    tau: float | None,
+    dt: float,
+    neurons: ArrayLike | None = None,
+    align: ArrayLike | None = None,
+) -> jax.Array:
+    """The squared distance in Hz² of each simulated trial from the recorded one that it is paired with.
+
+    A trial is described by its population rate: the mean over the recorded neurons of the smoothed rates, at each step
+    of the window. Within each condition the batch's trials are paired one to one so that the distances' sum is least,
+    after Sourmpis et al. (2023). The arguments are ``condition_average_error``'s; with several sessions, make the
+    session a part of the condition.
+
+    Example:
+        >>> recorded, mask = np.array([[[0], [2]]]), np.ones((1, 2), bool)
+        >>> trial_matching_error(recorded[:, ::-1], recorded, mask, None, tau=None, dt=100.0).tolist()
+        [0.0, 0.0]
+    """
+    from optax.assignment import hungarian_algorithm
+
+    model, data, mask = _aligned_rates(spikes, recorded, mask, tau, dt, neurons, align)
+    weights = jnp.broadcast_to(mask, model.shape).astype(model.dtype)
+    model, data = ((rates * weights).sum(2) / _or_one(weights.sum(2)) for rates in (model, data))
+    steps = weights.max(2)
+    shared = jnp.minimum(steps[:, :, None], steps[:, None])  # (T, simulated, recorded)
+    distances = (shared * (model[:, :, None] - data[:, None]) ** 2).sum(0) / _or_one(shared.sum(0))
+    allowed = (_same_condition(conditions, len(distances)) & shared.any(0)) | jnp.eye(len(distances), dtype=bool)
+    costs = jnp.nan_to_num(stop_gradient(distances), posinf=0)
+    rows, partners = hungarian_algorithm(jnp.where(allowed, costs, jnp.trace(costs) + 1))
+    return jnp.zeros(len(distances), model.dtype).at[rows].set(distances[rows, partners])
 
 
 def smooth(values: ArrayLike, *, tau: float, dt: float) -> jax.Array:

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import signal, special, stats
+from scipy.optimize import linear_sum_assignment
 
 import snn_trainer as st
 from snn_trainer.batch import Tags
@@ -184,3 +185,17 @@ def test_condition_averages_and_variability_are_numpys(aligned):
 def test_neurons_must_match_the_recorded_ones(options, message):
     with pytest.raises(st.InputError, match=message):
         st.losses.condition_average_error(*recorded_and_model()[0], None, tau=5.0, dt=1.0, **options)
+
+
+@pytest.mark.once
+def test_trials_are_paired_within_their_condition_as_scipy_pairs_them():
+    model, data = np.random.default_rng(0).poisson(2, (2, 4, 9, 3)).astype(float)
+    conditions = np.arange(9) % 2
+    data[:, conditions == 1, 2] = np.nan  # The second session lacks a unit.
+    found = st.losses.trial_matching_error(model, data, np.ones((4, 9), bool), conditions, tau=None, dt=1000.0)
+    for condition, units in ((0, 3), (1, 2)):
+        ours, theirs = (x[:, conditions == condition, :units].mean((0, 2)) for x in (model, data))
+        distances = (ours[:, None] - theirs) ** 2
+        assert found[conditions == condition].sum() == pytest.approx(
+            distances[linear_sum_assignment(distances)].sum(), rel=1e-4
+        )

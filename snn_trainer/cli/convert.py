@@ -1,4 +1,4 @@
-"""Turn spike times or binned recordings into a trials file."""
+"""Turn spike times, binned recordings or sampled signals into a trials file."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -34,6 +34,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--targets", metavar="NAME", help="an NWB time series, or .mat variables such as 'vel(1:2,:)' or vx,vy")
     add("--classes", metavar="A,B,...", help="the classes in order, so that sessions agree (default: sorted)")
     add("--regression", action="store_true", help="take whole-number labels as values, not classes")
+    add("--target-unit", metavar="UNIT", help="that of float targets, such as cm/s, for figures")
+
+    add = parser.add_argument_group("sampled signals, such as EMG").add_argument
+    add("--signal", metavar="NAMES", help="all, or columns such as 'emg*' or a,b; a .mat variable; an NWB time series")
+    add("--rate", metavar="200Hz", help="the rate of its samples, if the file has no times for them")
+    add("--length", type=float, metavar="MS", help="cut each trial into windows of this length")
+    add("--rectify", action="store_true", help="average amplitudes, where a step holds several samples")
+
+    add = parser.add_argument_group("neurons that were recorded apart").add_argument
+    add("--join", action="store_true", help="join the sessions or trials files in SPIKES into one population")
+    add("--join-by", action="append", default=[], metavar="COLUMN", help="match this too, beside the label; repeatable")
+    add("--min-trials", type=int, metavar="N", help="leave out recordings with fewer trials of some condition")
 
     add = parser.add_argument_group("channels").add_argument
     add("--keep-unit", action="append", default=[], metavar="CONDITION", help="keep only such units; repeatable")
@@ -87,6 +99,14 @@ def run(args: Namespace) -> None:
         unit_column=args.unit_column,
         time_column=args.time_column,
         decimal=args.decimal,
+        signal=args.signal,
+        rate=args.rate,
+        length=args.length,
+        rectify=args.rectify,
+        target_unit=args.target_unit,
+        join=args.join,
+        join_by=args.join_by,
+        min_trials=args.min_trials,
         pool=args.pool,
         out=args.out,
     )

@@ -30,12 +30,12 @@ def run(args: argparse.Namespace) -> None:
     loaded = Trials.load(args.trials)
     from ..runs import RunFolder
     from ..study.labels import for_run
-    from .trained import check_one_experiment, rebuild, seed_folders
+    from .trained import check_one_experiment, rebuild, scores_of, seed_folders
 
     def score(folder: str | Path) -> dict[str, Any]:
         trainer = rebuild(folder, last=args.last, backend=args.backend, scoring=True)
         trials = for_run(loaded, folder)
-        found: dict[str, Any] = dict(trainer.evaluate(trials))
+        found = scores_of(trainer, trials)
         if args.by is not None:
             found["by"] = {str(value): each for value, each in trainer.evaluate(trials, by=args.by).items()}
         if args.cost:

@@ -12,33 +12,46 @@ import numpy as np
 from .. import parallel, tasks
 from ..errors import InputError, whole_number
 from ..runs import RunFolder, TensorBoard
-from ..study import labels, pretrained, trainers
+from ..study import labels, metrics, pretrained, suiting, tables, trainers
 from ..study import recipe as recipes
 from ..study.recipe import Recipe
 from ..training import Trainer
 from ..trials import Trials
 from ..trials.access import fingerprint_of, split_by_size
 from . import cued, flags
-from .trained import check_one_experiment, seed_folders
+from .trained import check_one_experiment, scores_of, seed_folders
 
-_SHAPE_THE_START = ("prune", "reset", "delays")  # Flags whose effect only a run's first weights show.
+_SHAPE_THE_START = (
+    "prune",
+    "reset",
+    "delays",
+    "tau",
+    "readout_tau",
+)  # Flags whose effect only a run's first weights show.
 
 
 def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -> dict[str, Any]:
     whole_number("--seed", seed, least=0)
     folder = RunFolder(out)
     trials, test = _load(args, seed)
-    recipe = _defaults(args, trials, folder).with_settings(flags.recipe_settings(args))
+    given = {name: value for name, value in flags.recipe_settings(args).items() if value is not None}
+    recipe = _defaults(args, trials, folder).with_settings(given)
     others = [test, Trials.load(recipe.validation) if isinstance(recipe.validation, str) else None]
     classes = labels.output_names([trials, *filter(None, others)], recipe, out if args.resume else None)
     trials = labels.with_classes(trials, classes, recipe.window)
     test = test and labels.with_classes(test, classes, recipe.window)
+    by_class = _holds_out_groups_by_class(args, folder)
+    split = partial(Trials.split if by_class else split_by_size, seed=seed, groups=args.groups)
+    known, held_out = split(trials, args.test) if isinstance(args.test, float) else (trials, test)
+    if args.trials and not _resumes(args, folder):
+        is_uneven = recipes.has_classes(known) and not known.per_step and metrics.are_uneven(np.asarray(known.targets))
+        recipe = suiting.suited(recipe, known, given, balance=is_uneven)
     net = trainers.network(recipe, trials, seed, args.backend or "auto")
     kind = trainers.trainer_kind(net, recipe, trials) if args.trials else cued.BuiltInCuedReport
-    by_class = _holds_out_groups_by_class(args, folder)
     notes = {
         "flags": _flags_to_repeat(args, recipe, seed),
         "recipe": asdict(recipe),
+        "measured": [name for name in suiting.MEASURED if name not in given],
         "groups_by_class": by_class,
         "start": pretrained.contents(recipe.start_from),
         "inputs": fingerprint_of(trials)["inputs"] if args.trials else None,
@@ -60,10 +73,8 @@ def train(args: argparse.Namespace, out: Path, seed: int, devices: int | None) -
         except InputError as error:
             raise InputError(f"{name or 'The built-in task'}: {error}") from None
 
-    split = partial(Trials.split if by_class else split_by_size, seed=seed, groups=args.groups)
     whole = test or trials
-    if isinstance(args.test, float):
-        trials, test = split(trials, args.test)
+    trials, test = known, held_out
     if test is not None:
         pretrained.refuse_if_seen(recipe.start_from, test, whole)
     if by_class or isinstance(recipe.validation, str) or not recipe.validation or trials.per_step:
@@ -118,7 +129,8 @@ def _check_same_start(folder: RunFolder, notes: dict[str, Any]) -> None:
     """``fit`` compares the settings, but the checkpoint would silently replace other first weights."""
     stored = folder.config().get("notes") or {}
     was, now = stored.get("recipe", {}), notes["recipe"]
-    changed = [f"--{name}" for name in _SHAPE_THE_START if was.get(name) != now[name]]
+    differing = [name for name in _SHAPE_THE_START if not np.array_equal(was.get(name), now[name])]
+    changed = [f"--{name.replace('_', '-')}" for name in differing]
     if stored["start"] != notes["start"] if "start" in stored else was.get("start_from") != now["start_from"]:
         changed.append("network in --start-from")
     if changed:
@@ -164,23 +176,23 @@ def _amount(validation: Trials | None, recipe: Recipe) -> str:
 
 def _conclude(trainer: Trainer, folder: RunFolder, test: Trials | None, shown: Trials | None) -> dict[str, Any]:
     """Go back to the best epoch, and only then look at the test trials."""
-    metrics = trainer.summary()
-    if "best_epoch" in metrics:
+    found = trainer.summary()
+    if "best_epoch" in found:
         trainer.restore_best()
     if test is not None:
-        metrics |= {f"test_{name}": value for name, value in trainer.evaluate(test).items()}
+        found |= {f"test_{name}": value for name, value in scores_of(trainer, test).items()}
         if isinstance(trainer, cued.BuiltInCuedReport):
-            metrics["test_relative_error"] = metrics["test_error"] / float(np.var(np.asarray(test.targets)))
+            found["test_relative_error"] = found["test_error"] / float(np.var(np.asarray(test.targets)))
     is_decoder = shown is not None and shown.per_step and not recipes.has_classes(shown)
     recording = trainer.record(shown[:500], layers=False) if shown is not None and is_decoder else None
     if parallel.is_first():
         with folder.locked():
             # fit leaves earlier test scores only where it has not changed the weights.
-            folder.write_json("metrics.json", folder.metrics() | metrics if test is None else metrics)
-        if recording is not None:
+            folder.write_json("metrics.json", folder.metrics() | found if test is None else found)
+        if recording is not None and shown is not None:
             from .. import plots
 
-            plots.decoded(recording, path=folder.path / "decoded.png")
+            plots.decoded(recording, names=tables.target_names(shown), path=folder.path / "decoded.png")
         else:
             (folder.path / "decoded.png").unlink(missing_ok=True)  # It would pass for this run's.
-    return metrics
+    return found

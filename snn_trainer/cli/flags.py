@@ -20,6 +20,8 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", type=Path, metavar="FILE", help="flags from a .toml or .json file, or those of an earlier run")
     add("--window", help="the scored steps, such as after, 'last(20)' or 'between(onset, go)'; default after")
+    add("--latency", type=int, metavar="STEPS", help="open the window so much later; default: measured, for few trials")
+    add("--pieces", type=_sizes_from_0, metavar="LENGTH[,STRIDE[,WARMUP]]", help="in steps, for a continuous recording")
     add("--groups", metavar="COLUMN", help="never split trials that share a value in this column of their info")
     add("--epochs", type=int, metavar="N", help="with --resume, the total; default: by the number of trials")
     add("--quiet", action="store_true", help="show no progress")
@@ -27,6 +29,10 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("network and optimiser").add_argument
     add("--hidden", type=_sizes, metavar="N[,N...]", help="neurons in each spiking layer")
     add("--cell", choices=("adlif", "lif", "cubalif", "alif", "sinabs"), type=str.lower)
+    add(
+        "--tau", type=_times, metavar="MS[,MS]", help="the membranes' first time constant, or a range that they keep to"
+    )
+    add("--readout-tau", type=_times, metavar="MS[,MS]", help="the same for the outputs")
     add("--recurrent", action=argparse.BooleanOptionalAction)
     add("--connect", type=float, metavar="CHANCE", help="sparse recurrence: join each pair of neurons with this chance")
     add("--dropout", type=float, metavar="RATE", help="after each spiking layer")
@@ -37,6 +43,9 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pool", choices=pools, help="for classes; default mean. With count or first_spike the outputs spike")
     add("--rule", choices=("bptt", "eprop"), type=str.lower, help="default bptt")
     add("--lr", type=float, metavar="RATE", help="Adam's first learning rate, which decays to zero on a cosine")
+    add("--weight-decay", type=float, metavar="RATE", help="AdamW's; default: up to 1 for few trials of many channels")
+    add("--augment", metavar="OPTION=VALUE,...", help="such as drop=0.3,shift=5,stretch=0.8:1.25 or noise=0.1; or none")
+    add("--class-weight", metavar="WEIGHTS", help="balanced, none, 1,3 or left=1,right=3; default: balanced if uneven")
     add("--batch-size", type=int, metavar="N")
     add("--patience", type=int, metavar="N", help="stop after N epochs without a better validation loss")
 
@@ -122,13 +131,20 @@ def _read(file: Path) -> tuple[dict[str, Any], bool]:
         return {name.lstrip("-").replace("-", "_"): value for name, value in flags.items()}, False
     if "flags" not in (flags.get("notes") or {}):
         raise InputError(f"{file} holds no flags: that run was made in Python, or by version 0.1. Type them instead.")
-    return flags["notes"]["flags"], True
+    from ..study.recipe import Recipe
+
+    # The recipe also has those settings that were no flags yet when the run was made.
+    notes = flags["notes"]
+    shaping = Recipe.from_json(notes["recipe"]).settings() if "recipe" in notes else {}
+    return {name: list(x) if isinstance(x, tuple) else x for name, x in shaping.items()} | notes["flags"], True
 
 
 def _words(name: str, value: object, folder: Path) -> list[str]:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]
+    if isinstance(value, dict):
+        value = [f"{key}={':'.join(map(str, x)) if isinstance(x, list) else x}" for key, x in value.items()]
     values = value if isinstance(value, list) else [value]
     texts = [str(folder / Path(x).expanduser() if name in _FILES and isinstance(x, str) else x) for x in values]
     return texts if name == "trials" else [f"--{flag}={','.join(texts)}"]
@@ -138,3 +154,16 @@ def _sizes(text: str) -> list[int]:
     if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", text):
         raise argparse.ArgumentTypeError(f"give sizes such as 128 or 128,64, not {text!r}")
     return [int(size) for size in text.split(",")]
+
+
+def _sizes_from_0(text: str) -> list[int]:
+    if not re.fullmatch(r"\d+(,\d+)*", text):
+        raise argparse.ArgumentTypeError(f"give whole numbers of steps such as 200 or 200,50,30, not {text!r}")
+    return [int(size) for size in text.split(",")]
+
+
+def _times(text: str) -> list[float]:
+    try:
+        return [float(time.strip().removesuffix("ms")) for time in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give milliseconds such as 20 or 10,100, not {text!r}") from None

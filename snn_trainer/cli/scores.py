@@ -28,9 +28,15 @@ def lines(scores: Mapping[str, object], indent: str = "") -> Iterator[str]:
         if isinstance(value, Mapping):
             yield f"{indent}{name}:"
             yield from lines(value, indent + "  ")
-        elif not (name.endswith("_std") and name.removesuffix("_std") in scores):
+        elif name.removesuffix("_std").removesuffix("_interval") not in scores.keys() - {name}:
             spread = f" ± {scores[f'{name}_std']:.2g}" if f"{name}_std" in scores else ""
-            yield f"{indent}{name}: {f'{value:.4g}' if isinstance(value, float) else json.dumps(value)}{spread}"
+            if isinstance(ends := scores.get(f"{name}_interval"), list):
+                spread = f" (95 % interval {' to '.join(map(_shown, ends))})"
+            yield f"{indent}{name}: {_shown(value)}{spread}"
+
+
+def _shown(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else json.dumps(value)
 
 
 def as_json(scores: object) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,19 @@ from ..files import refuse_overwriting
 from ..trials import Trials
 from ..trials.binning import bin_width
 from ..trials.clocks import per_second
+from ..trials.contents import target_count
+from ..trials.core import contents_of, from_contents
 from ..trials.storage import PathLike, is_hdf5
 from . import matlab, nwb, nwb_series
+from .apart import join_recordings, recordings_in
 from .binned import convert_binned
+from .cutting import convert_signal
 from .heidelberg import is_heidelberg, read_heidelberg
 from .matfile import MatFile, is_vector
 from .request import MATLAB_OPTIONS, Request
+from .series import component_names
 from .session import convert_session
+from .signals import read_signal
 from .sources import SpikeSource, as_path, is_hdf5_file, is_mat_file, read_spikes, read_trials
 from .table import ColumnSource, shortlist
 
@@ -48,6 +55,14 @@ def convert(
     time_column: str | None = None,
     units_in: str | None = None,
     decimal: str | None = None,
+    signal: str | None = None,
+    rate: str | None = None,
+    length: float | None = None,
+    rectify: bool = False,
+    target_unit: str | None = None,
+    join: bool = False,
+    join_by: str | Sequence[str] = (),
+    min_trials: int | None = None,
     pool: int = 1,
     out: PathLike | None = None,
     quiet: bool = False,
@@ -85,6 +100,17 @@ def convert(
         time_column: likewise its column of times.
         units_in: "columns" or "rows", for a table with one of them a unit whose values do not show which.
         decimal: "." or ",", for a table that does not show which it uses.
+        signal: read a sampled signal in place of spikes: "all" columns of a table or a ``.npy`` file, columns such as
+            "ch1,ch2" or "emg*", a MATLAB variable, or an NWB time series. Without a table of trials, each run of one
+            ``label`` among the samples is a trial.
+        rate: that of the signal's samples, such as "200Hz", where the file has no times for them.
+        length: cut each trial of a signal into windows of so many ms.
+        rectify: take each sample's distance from its channel's median, before a step's samples are averaged.
+        target_unit: that of float targets, such as "cm/s", for figures.
+        join: ``spikes`` lists sessions or trials files, or is their folder, whose neurons were recorded apart. They
+            are joined as by ``Trials.pseudopopulation``.
+        join_by: columns that make a condition together with the label.
+        min_trials: in joining, leave out recordings that have fewer trials of some condition.
         pool: add up this many neighbouring channels.
         out: also save the trials to this ``.npz`` or ``.h5`` file.
         quiet: print nothing.
@@ -107,27 +133,69 @@ def convert(
         label=label, classes=classes, regression=bool(regression), inputs=inputs, targets=targets,
         target_times=target_times, continuous=bool(continuous), axes=axes, time_unit=time_unit,
         spike_time_unit=spike_time_unit, unit_column=unit_column, time_column=time_column, units_in=units_in,
-        decimal=decimal,
+        decimal=decimal, signal=signal, rate=rate, length=length, rectify=bool(rectify),
     )  # fmt: skip
     path = as_path(spikes)
     dense = out is not None and not is_hdf5(out)
+    if not join and (join_by or min_trials is not None):
+        raise InputError(
+            f"--{'join-by' if join_by else 'min-trials'} is for neurons that were recorded apart: give --join."
+        )
+    spikes = recordings_in(spikes) if join else spikes
     if out is not None:
         _check_out(Path(out), [*spikes, trials] if isinstance(spikes, list | tuple) else [spikes, trials])
 
-    if path is not None and _is_heidelberg(path):
+    if path is not None and not join and _is_heidelberg(path):
         request.allow("an SHD or SSC file, which is already cut into trials")
+        if target_unit is not None:
+            raise InputError("--target-unit does not apply to an SHD or SSC file, whose targets are classes.")
         result = read_heidelberg(path, dt=dt, pool=pool, out=out)
         report = ["kept every trial and spike"]
     else:
-        if path is not None and is_mat_file(path):
-            result, report = _from_matlab(MatFile(path), request, dense)
+        if join:
+            least = None if min_trials is None else whole_number("--min-trials", min_trials)
+            read = partial(_to_join, request=request)
+            result, report = join_recordings(recordings_in(spikes), read, _listed(join_by), least)
         else:
-            result, report = _from_spike_times(spikes, request, dense)
+            result, report = _converted(spikes, request, dense)
+        result = _with_target_names(result, label or targets, target_unit)
         if out is not None:
             result.save(out)
     if not quiet:
         print(*report, *_balance(result), f"{out}: {result}" if out else result, sep="\n")
     return result
+
+
+def _converted(source: SpikeSource, request: Request, dense: bool) -> tuple[Trials, list[str]]:
+    path = as_path(source)
+    if request.signal is not None:
+        return convert_signal(read_signal(source, request), request)
+    if path is not None and is_mat_file(path):
+        return _from_matlab(MatFile(path), request, dense)
+    return _from_spike_times(source, request, dense)
+
+
+def _to_join(file: Path, request: Request) -> Trials:
+    if file.suffix.lower() != ".npz":
+        return _converted(file, request, dense=False)[0]
+    request.allow("a trials file, which is already converted")
+    trials = Trials.load(file)
+    if trials.dt not in (None, request.dt) or request.pool > 1:
+        raise InputError(f"it is already in steps of {trials.dt} ms, which --dt must repeat, and cannot be pooled.")
+    return trials.replace(dt=request.dt)
+
+
+def _with_target_names(trials: Trials, name: str | None, unit: str | None) -> Trials:
+    data = contents_of(trials)[0]
+    count = target_count(data.targets, data.per_step)
+    if not count:
+        if unit is not None:
+            raise InputError("--target-unit is for float targets, and these trials have none. See --regression.")
+        return trials
+    known = data.target_info or {"name": np.array(component_names(str(name), count))}
+    return from_contents(
+        replace(data, target_info=known | ({} if unit is None else {"unit": np.array([unit] * count)}))
+    )
 
 
 def _check_out(out: Path, sources: Sequence[object]) -> None:

@@ -143,10 +143,10 @@ def read_series(file: MatFile, request: Request, last_spike: float | None) -> Se
         clock = file.get(named)
         if clock.dtype.kind not in "iuf" or not is_vector(clock) or clock.size != samples:
             file.refuse(f"{named} is a {describe(clock)}, not one time for each of the {samples:,} target samples.")
-        times = widened(clock.ravel()) / _ticks_a_second(named, request.time_unit)
+        times = widened(clock.ravel()) / ticks_a_second(named, request.time_unit)
     elif found and all(np.array_equal(x, next(iter(found.values()))) for x in found.values()):
         name, clock = next(iter(found.items()))
-        times = clock / _ticks_a_second(name, request.time_unit)
+        times = clock / ticks_a_second(name, request.time_unit)
     elif not found and last_spike is not None and 0.9 < last_spike / (samples * request.dt / 1000) <= 1.001:
         times = np.arange(samples) * request.dt / 1000
     else:
@@ -157,7 +157,7 @@ def read_series(file: MatFile, request: Request, last_spike: float | None) -> Se
     return Series(str(request.targets), times, np.hstack(parts))
 
 
-def _ticks_a_second(name: str, time_unit: str | None) -> float:
+def ticks_a_second(name: str, time_unit: str | None) -> float:
     """By the unit in a variable's name, as in ``time_ms``, or else by the one given."""
     stated = split_unit(name)[1]
     if stated == "samples":

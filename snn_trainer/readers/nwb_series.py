@@ -55,7 +55,9 @@ def read_series(path: Path, name: str, rate: float) -> Series:
         if continuity not in ("continuous", "step"):
             raise InputError(f"the continuity of {name} is {continuity!r}, not continuous, step or instantaneous.")
         series = replace(series, held=continuity == "step", numbers_things=kind == "IndexSeries")
-        return replace(series, turns=_turns(series, text_of(data, "unit"), "CompassDirection" in containers))
+        unit = text_of(data, "unit")
+        turns = _turns(series, unit, "CompassDirection" in containers)
+        return replace(series, turns=turns, unit="" if unit.lower() in ("n/a", "unknown", "none") else unit)
 
 
 def _every(file: "h5py.File") -> dict[str, "h5py.Group"]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
-from ..errors import InputError, one_of
+from ..errors import InputError, one_of, positive
 from ..trials.clocks import per_second
 from .expressions import names_in
 
@@ -12,6 +12,7 @@ USUAL_COLUMNS = {
     "stop": ("stop_time", "stop", "end_time", "end", "intervals_1"),
 }
 MATLAB_OPTIONS = ("inputs", "axes", "target_times")
+_OF_SPIKES = ("inputs", "axes", "keep_units", "keep_invalid", "spike_time_unit", "unit_column", "units_in")
 _FLAGS = {"events": "event", "keep_units": "keep-unit"}
 
 
@@ -43,6 +44,10 @@ class Request:
     time_column: str | None
     units_in: str | None
     decimal: str | None
+    signal: str | None
+    rate: str | None
+    length: float | None
+    rectify: bool
 
     def __post_init__(self) -> None:
         per_second(self.time_unit)
@@ -55,6 +60,19 @@ class Request:
             self.refuse("trials without --targets", "target_times")
             if self.label is None:
                 self.refuse("trials without --label", "classes", "regression")
+        if self.signal is None:
+            self.refuse("spikes; for a sampled signal, give --signal", "rate", "length", "rectify")
+        else:
+            self.refuse("--signal", *_OF_SPIKES)
+            if self.pool > 1:
+                raise InputError("--pool adds up spikes, and does not apply to --signal.")
+        if self.rate is not None:
+            self.refuse("a signal whose --rate is given", "time_column")
+            if not str(self.rate).strip().lower().endswith("hz"):
+                raise InputError(f"--rate needs its unit, as in 200Hz or 2kHz, not {self.rate!r}.")
+            per_second(self.rate)
+        if self.length is not None:
+            positive("--length", self.length)
         if self.regression:
             self.refuse("--regression", "classes")
         if self.continuous:

@@ -1,5 +1,6 @@
 """Targets that change within a trial: a sampled signal, resampled onto the bins."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..trials.binning import slack_of
+from ..trials.binning import Bins, slack_of
 from ..trials.limits import check_size
 from .choice import DropTally
 from .labels import targets_of
@@ -26,6 +27,7 @@ class Series:
         held: each value lasts until the next, and the last for one usual interval or, if ``endless``, for ever.
         numbers_things: the values stand for images or the like, and so are classes.
         turns: the size of a full turn, for each component that is an angle.
+        unit: that of the values, if the file states it.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Series:
     endless: bool = False
     numbers_things: bool = False
     turns: dict[int, float] = field(default_factory=dict)
+    unit: str = ""
 
     def __post_init__(self) -> None:
         known = np.isfinite(self.times)
@@ -129,12 +132,45 @@ def unscored(lengths: np.ndarray, unusable: dict[str, np.ndarray]) -> tuple[np.n
     return (None, []) if steps.kept.all() else (step_mask(lengths, steps.kept).T, steps.lines())
 
 
+def series_targets(
+    series: Series, bins: Bins, request: Request, unusable: dict[str, np.ndarray]
+) -> tuple[dict[str, Any], list[str]]:
+    """``step_targets`` of the series' values in these bins."""
+    classes = (series.numbers_things and not request.regression) or are_classes(series.values, request)
+    notes = []
+    described = [(name, series.unit) for name in component_names(series.name, series.values.shape[1])]
+    if series.turns and not classes:
+        described = [
+            part
+            for component, (name, unit) in enumerate(described)
+            for part in ([(f"cos {name}", ""), (f"sin {name}", "")] if component in series.turns else [(name, unit)])
+        ]
+        series = series.on_the_circle()
+        notes.append(f"note: each angle of {series.name} becomes two targets, its cosine and its sine")
+    values = [
+        series.resampled(at, n, request.dt, states=classes) for at, n in zip(bins.start, bins.lengths, strict=True)
+    ]
+    targets, report = step_targets(values, request, unusable, classes=classes, described=described)
+    return targets, report + notes
+
+
+def component_names(name: str, count: int) -> list[str]:
+    listed = [part.strip() for part in re.split(r",(?![^({]*[)}])", name)]
+    return listed if len(listed) == count else [f"{name} {number + 1}" for number in range(count)]
+
+
 def step_targets(
-    per_trial: Sequence[np.ndarray], request: Request, unusable: dict[str, np.ndarray], *, classes: bool
+    per_trial: Sequence[np.ndarray],
+    request: Request,
+    unusable: dict[str, np.ndarray],
+    *,
+    classes: bool,
+    described: Sequence[tuple[str, str]] = (),
 ) -> tuple[dict[str, Any], list[str]]:
     """The arguments of ``Trials`` for (T_i, K) targets with NaN gaps, and lines for the report.
 
-    ``unusable`` gives further reasons not to score a step, each for all trials' steps end to end.
+    ``unusable`` gives further reasons not to score a step, each for all trials' steps end to end. ``described`` has
+    each component's name and unit.
     """
     name = str(request.targets)
     values = np.concatenate(per_trial)
@@ -153,7 +189,7 @@ def step_targets(
     steps.require_some(f"Are {name} and the spikes on one clock, and in one unit?")
 
     lines = steps.lines()
-    names = None
+    names = target_info = None
     if classes:
         column = ColumnTable(name, {name: values[:, 0]}, len(values))
         scored, names = targets_of(column, name, steps.kept, request.classes, request.regression)
@@ -163,6 +199,8 @@ def step_targets(
         constant = np.ptp(scored, axis=0) == 0
         if constant.all():
             raise InputError(f"{name} never changes, so there is nothing to learn.")
+        kept = np.array(described or [(part, "") for part in component_names(name, len(constant))])[~constant]
+        target_info = {"name": kept[:, 0]} | ({"unit": kept[:, 1]} if any(kept[:, 1]) else {})
         if constant.any():
             scored = scored[:, ~constant]
             which = shortlist(np.flatnonzero(constant) + 1)
@@ -172,4 +210,5 @@ def step_targets(
     targets = np.zeros(mask.shape + scored.shape[1:], scored.dtype)
     targets[mask] = scored
     mask_or_none = None if steps.kept.all() else mask.T
-    return {"targets": targets.swapaxes(0, 1), "mask": mask_or_none, "classes": names, "per_step": True}, lines
+    labels = {"classes": names, "target_info": target_info, "per_step": True}
+    return {"targets": targets.swapaxes(0, 1), "mask": mask_or_none, **labels}, lines

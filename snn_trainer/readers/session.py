@@ -17,7 +17,7 @@ from .choice import ChosenTrials, DropTally, channel_info, chosen_units, named_b
 from .expressions import check_stated_unit
 from .observation import unobserved, worth_keeping
 from .request import Request
-from .series import Series, are_classes, step_mask, step_targets, unscored
+from .series import Series, series_targets, step_mask, unscored
 from .spikes import Spikes
 from .table import ColumnTable, shortlist
 
@@ -76,7 +76,7 @@ def convert_session(
     if series is None:
         rest["mask"], report = unscored(bins.lengths, unusable)
     else:
-        rest, report = _series_targets(series, bins, request, unusable)
+        rest, report = series_targets(series, bins, request, unusable)
     lines += report
     if continuous:
         lines.append(f"note: this is one continuous recording, from {start[0]:,.6g} to {stop[0]:,.6g} s")
@@ -95,21 +95,6 @@ def _keep_observed(chosen: ChosenTrials, session: "Session", bins: Bins) -> None
     observed = step_mask(bins.lengths, ~session.unobserved_steps(bins)[_UNOBSERVED])
     onsets = bins.steps(chosen.events.get("onset", bins.start))
     chosen.keep((observed & (np.arange(observed.shape[1]) >= onsets[:, None])).any(1), f"that lie {_UNOBSERVED}")
-
-
-def _series_targets(
-    series: Series, bins: Bins, request: Request, unusable: dict[str, np.ndarray]
-) -> tuple[dict[str, Any], list[str]]:
-    classes = (series.numbers_things and not request.regression) or are_classes(series.values, request)
-    notes = []
-    if series.turns and not classes:
-        series = series.on_the_circle()
-        notes.append(f"note: each angle of {series.name} becomes two targets, its cosine and its sine")
-    values = [
-        series.resampled(at, n, request.dt, states=classes) for at, n in zip(bins.start, bins.lengths, strict=True)
-    ]
-    targets, report = step_targets(values, request, unusable, classes=classes)
-    return targets, report + notes
 
 
 def _origins(bins: Bins, store: Events) -> np.ndarray | None:

@@ -77,7 +77,8 @@ def _refuse_sessions(files: list[Path]) -> None:
     if len(sessions) > 1 or (sessions and len(files) == 1):
         raise InputError(
             f"{shortlist(sessions)}: each is a session with its own units and clock, and convert takes one at a time. "
-            "Convert each to a file of its own, with the same --classes; crossvalidate takes several such files."
+            "Convert each to a file of its own, with the same --classes; crossvalidate takes several such files. "
+            "For neurons that were recorded apart, give --join."
         )
     if sessions:
         raise InputError(f"{sessions[0]} is a whole session, so give it alone. A table of trials goes after --trials.")

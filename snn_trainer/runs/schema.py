@@ -81,6 +81,8 @@ def current_study(file: object, study: Json, now: Json | None = None) -> Json:
     """
     upgraded = _upgraded(file, {"format": 2} | study, _CONFIG_UPGRADES if "network" in study else [])
     upgraded |= {} if "format" in study else _study_3(study, now or {})
+    if "drop_spikes" in upgraded:  # Its defaults did not yet follow the training part, and stay as they were.
+        upgraded = current_recipe(upgraded) | {"suits_data": False}
     old, new = upgraded.get("network", {}), (now or {}).get("network", {})
     if (
         "identity" in old
@@ -99,6 +101,15 @@ def _study_3(study: Json, now: Json) -> Json:
     if old.keys() == {"class", "dt"} and all(new.get(name, value) == value for name, value in old.items()):
         added["network"] = new
     return added
+
+
+def current_recipe(recipe: Json) -> Json:
+    """The recipe in a run's notes or in a study, with the settings that earlier versions lacked."""
+    if "drop_spikes" not in recipe:
+        return recipe
+    augment = f"drop={recipe['drop_spikes']}" if recipe["drop_spikes"] else "none"
+    added = {"augment": augment, "weight_decay": 0.0, "class_weight": "none", "latency": 0}
+    return {name: value for name, value in recipe.items() if name != "drop_spikes"} | added
 
 
 def current_notes(file: object, notes: Json) -> Json:

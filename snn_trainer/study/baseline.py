@@ -1,163 +1,108 @@
-"""The linear decoder that a network has to beat. It is tuned within the trials that it is fitted to."""
+"""The linear decoder that a network has to beat. It is chosen within the trials that it is fitted to."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from ..errors import require
+from ..errors import InputError, require
 from ..trials import Trials
 from ..windows import Window
-from .rows import Rows, constant_guess, score
-from .scaling import of_inputs
+from . import features, linear
+from .rows import Rows, balanced, constant_guess, score
 
-_BINS = (1, 2, 4)  # The parts into which a trial's window is divided.
-_LAGS = (1, 3, 7, 15)  # The bins of history that a Wiener filter sees.
-_LAG_MS = 50.0
-_PENALTIES = (1e-4, 1e-2, 1e-1, 1.0, 10.0)  # On standardised features, for each row.
+_PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 1e-2, 1e-3, 1e-5)  # On standardised features, for each row.
 _PLENTY = 2000  # Trials, of which one fifth is enough to judge by.
-_MOST_FEATURES = 4096  # Designs with more are not tried, unless they are the smallest.
-_MOST_VALUES = 2**26  # In a Wiener filter's design. Evenly spaced rows stand for more.
+_QUICK = 1e10  # The multiplications in a fit that takes a moment.
+_MOST_VALUES = 2**26  # In a design with a row a step. Evenly spaced rows stand for more.
 
-Design = Callable[[Trials, np.ndarray | slice], np.ndarray]  # The (rows, features) of some rows of the trials.
+Split = tuple[np.ndarray, np.ndarray]  # The rows to fit, and those to judge by.
+
+
+class Baseline(NamedTuple):
+    """``answers`` has a class or (K,) values for each row. For classes, ``scores`` is (rows, C) and sums to 1."""
+
+    answers: np.ndarray
+    scores: np.ndarray | None
+    words: str
+
+
+class _Candidate(NamedTuple):
+    score: float
+    design: features.Design
+    model: linear.LinearModel
+    penalty: float
 
 
 def check_installed() -> None:
     require("sklearn.linear_model", "study")
 
 
-def linear_answers(known: Trials, new: Trials, window: Window, seed: int) -> np.ndarray:
-    """The answer for each of ``Rows.of(new, window)``.
+def fitted(
+    known: Trials, new: Trials, window: Window, seed: int, groups: np.ndarray | None = None, balance: bool = False
+) -> Baseline:
+    """The answers for ``Rows.of(new, window)`` of the features, model and penalty that do best within ``known``.
 
-    With a target a trial, it is logistic or ridge regression on the inputs' means over parts of the window, with or
-    without their mean before it. With a target a step, it is a Wiener filter: ridge regression on the recent past.
+    Args:
+        groups: of the known trials. The choice is then made on groups that are held out.
+        balance: let all classes count alike, both in fitting and in choosing.
     """
     from threadpoolctl import threadpool_limits
 
-    rows = Rows.of(known, window)
-    true = rows.take(known.targets)
-    if known.per_step:
-        designs = list(_histories(known, window))
-        every = -(-len(true) * min(_LAGS[-1] * known.channels, _MOST_FEATURES) // _MOST_VALUES)
-        used = slice(None, None, every)
-    else:
-        designs = list(_window_means(known, window))
-        used = slice(None)
-    true = true[used]
-    weights = rows.weights[used]
-    if len(true) < 4 or np.all(true == true[0]):
-        return constant_guess(true, len(Rows.of(new, window).trials), weights)
+    rows, new_rows = Rows.of(known, window), Rows.of(new, window)
+    designs = features.designs(known, window) if len(rows.trials) else []
+    widest = max((design.size for design in designs), default=1) * known.channels
+    every = -(-len(rows.trials) * widest // _MOST_VALUES) if known.per_step else 1
+    true, weights = rows.take(known.targets)[::every], rows.weights[::every]
+    weights = balanced(true, weights) if balance else weights
+    if len(true) < 4 or np.all(true == true[0]) or not len(new_rows.trials):
+        return Baseline(constant_guess(true, len(new_rows.trials), weights), None, "a constant guess")
+    splits = _splits(known, rows.trials[::every], seed, groups, _split_count(known, len(true), widest))
+
+    def tried(design: features.Design, *models: linear.LinearModel) -> Iterator[_Candidate]:
+        x = design.of(known, rows, every)
+        judged = np.concatenate([held for _, held in splits])
+        for model in models:
+            parts = [linear.answers(model, x[a], true[a], weights[a], x[b], _PENALTIES) for a, b in splits]
+            given = np.concatenate([part if true.ndim == 2 else part.argmax(2) for part in parts], axis=1)
+            for penalty, answers in zip(_PENALTIES, given, strict=True):
+                yield _Candidate(np.nan_to_num(score(true[judged], answers, weights[judged])), design, model, penalty)
+
+    def best_of(candidates: list[_Candidate]) -> _Candidate:
+        """Of equally good ones, the first, which is the simplest."""
+        return max(candidates, key=lambda candidate: candidate.score)
 
     # On small matrices, threads only wait for each other: many times slower where the cores are shared.
     with threadpool_limits(1 if len(true) < _PLENTY else None):
-        design, penalty = _tuned(known, designs, used, true, weights, seed)
-        return _answers(design(known, used), true, weights, design(new, slice(None)), (penalty,), known.per_step)[0]
+        models = (linear.ridge,) if true.ndim == 2 else (linear.discriminant, linear.ridge)
+        best = best_of([candidate for design in designs for candidate in tried(design, *models)])
+        if true.ndim == 1 and not known.per_step and best.score < 1:  # It is slow, so it gets the best features alone.
+            best = best_of([best, *tried(best.design, linear.logistic)])
+        x, new_x = best.design.of(known, rows, every), best.design.of(new, new_rows)
+        found = linear.answers(best.model, x, true, weights, new_x, [best.penalty])[0]
+    words = f"{linear.NAMES[best.model]} on {best.design.words}"
+    return Baseline(found, None, words) if true.ndim == 2 else Baseline(found.argmax(1), softmax(found, axis=1), words)
 
 
-def _tuned(
-    known: Trials, designs: list[Design], used: slice, true: np.ndarray, weights: np.ndarray, seed: int
-) -> tuple[Design, float]:
-    best = (-np.inf, designs[0], _PENALTIES[-1])
-    splits = _splits(true, in_time=known.per_step, seed=seed)
-    judged = np.concatenate([held for _, held in splits])
-    for design in designs:
-        features = design(known, used)
-        tried = [
-            _answers(features[rest], true[rest], weights[rest], features[held], _PENALTIES, known.per_step)
-            for rest, held in splits
-        ]
-        # From the strongest penalty down, so that the simplest of equally good decoders wins.
-        for penalty, answers in reversed(list(zip(_PENALTIES, np.concatenate(tried, axis=1), strict=True))):
-            if (found := score(true[judged], answers, weights[judged])) > best[0]:
-                best = (found, design, penalty)
-    return best[1:]
+def _split_count(known: Trials, rows: int, width: int) -> int:
+    """Few blocks leave less to fit to, and so favour too strong a penalty. They are for where more would be slow."""
+    if not known.per_step:
+        return 5
+    return 10 if rows * width**2 < _QUICK else 3
 
 
-def _splits(true: np.ndarray, *, in_time: bool, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Rows to fit and rows to judge by. Neighbouring steps resemble each other, so those are split in time."""
-    rows = np.arange(len(true))
-    if in_time:
-        rest, held = np.split(rows, [len(rows) * 4 // 5])
-        return [(rest, held)]
-    order = np.random.default_rng(seed).permutation(rows)
-    if true.ndim == 1:
-        order = order[np.argsort(true[order], kind="stable")]  # Dealt out class by class.
-    folds = min(5, len(rows))
-    judged = range(folds if len(rows) < _PLENTY else 1)
-    return [(np.setdiff1d(rows, order[fold::folds]), order[fold::folds]) for fold in judged]
-
-
-def _answers(
-    x: np.ndarray, true: np.ndarray, weights: np.ndarray, new: np.ndarray, penalties: tuple[float, ...], many: bool
-) -> np.ndarray:
-    """(penalties, new rows, ...). Where there are ``many`` rows, classes are fitted by least squares too."""
-    from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
-    from sklearn.preprocessing import StandardScaler
-
-    if true.ndim == 2:
-        weights = np.where(np.isnan(true), 0, weights)
-        if (weights != weights[:, :1]).any():  # Each output is fitted to its own rows.
-            columns = [[k] for k in range(true.shape[1])]
-            return np.concatenate([_answers(x, true[:, k], weights[:, k], new, penalties, many) for k in columns], 2)
-    if not (counted := weights[:, 0] > 0).all():
-        x, true, weights = x[counted], true[counted], weights[counted]
-    if np.all(true == true[:1]):
-        return np.stack([constant_guess(true, len(new))] * len(penalties))
-    shares = weights[:, 0] / weights[:, 0].mean() if np.ptp(weights) else None
-    scaler = StandardScaler().fit(x)
-    x = scaler.transform(x)
-    new = scaler.transform(new)
-
-    def model(alpha: float) -> Any:
-        if true.ndim == 2:
-            return Ridge(alpha)
-        return RidgeClassifier(alpha) if many else LogisticRegression(C=1 / alpha, max_iter=1000)
-
-    shape = (len(new), *true.shape[1:])
-    return np.stack([model(penalty * len(x)).fit(x, true, shares).predict(new).reshape(shape) for penalty in penalties])
-
-
-def _window_means(known: Trials, window: Window) -> Iterator[Design]:
-    def design(bins: int, before: bool) -> Design:
-        def features(trials: Trials, _: object) -> np.ndarray:
-            rows = Rows.of(trials, window)
-            return np.array([_means(trials[n].inputs[:, 0], rows.window[:, n], bins, before) for n in rows.trials])
-
-        return features
-
-    has_past = not Rows.of(known, window).window[0].all()
-    for bins in _BINS:
-        for before in (False, True) if has_past else (False,):
-            if bins == 1 or (bins + 1) * known.channels <= _MOST_FEATURES:
-                yield design(bins, before)
-
-
-def _means(inputs: np.ndarray, scored: np.ndarray, bins: int, before: bool) -> np.ndarray:
-    parts = np.array_split(inputs[scored], bins)
-    if before:
-        parts.append(inputs[: scored.argmax()])
-    return np.concatenate([part.sum(0, dtype=float) / max(len(part), 1) for part in parts])
-
-
-def _histories(known: Trials, window: Window) -> Iterator[Design]:
-    width = int(np.clip(round(_LAG_MS / known.dt), 1, 10)) if known.dt else 1  # The steps in a bin.
-    centre = of_inputs(known).centre
-
-    def design(lags: int) -> Design:
-        def features(trials: Trials, used: np.ndarray | slice) -> np.ndarray:
-            rows = Rows.of(trials, window)
-            trial = rows.trials[used]
-            step = rows.steps[used]
-            found = np.empty((len(step), lags, trials.channels), np.float32)
-            for n, first, count in zip(*np.unique(trial, return_index=True, return_counts=True), strict=True):
-                # Centred, so that the time before a trial began counts as ordinary activity, not as silence.
-                so_far = np.pad(np.cumsum(trials[n].inputs[:, 0] - centre, axis=0), ((1, 0), (0, 0)))
-                ends = step[first : first + count] + 1
-                for lag in range(lags):
-                    stop, start = (np.maximum(ends - back * width, 0) for back in (lag, lag + 1))
-                    found[first : first + count, lag] = so_far[stop] - so_far[start]
-            return found.reshape(len(step), -1)
-
-        return features
-
-    return (design(lags) for lags in _LAGS if lags == 1 or lags * known.channels <= _MOST_FEATURES)
+def _splits(known: Trials, trial_of: np.ndarray, seed: int, groups: np.ndarray | None, count: int) -> list[Split]:
+    """As the study's own folds are made: by groups, by trials, or else in blocks of time."""
+    rows = np.arange(len(trial_of))
+    if groups is not None and len(np.unique(groups)) < 2:
+        groups = None
+    try:
+        most = len(known) if groups is None else len(np.unique(groups))
+        pairs = known.fold_indices(min(count, most), seed=seed, groups=groups)
+        splits = [(rows[np.isin(trial_of, rest)], rows[np.isin(trial_of, held)]) for rest, held in pairs]
+        splits = [(rest, held) for rest, held in splits if len(rest) and len(held)]
+    except InputError:  # A continuous recording, or too few trials that do not overlap.
+        splits = []
+    splits = splits or [(np.setdiff1d(rows, held), held) for held in np.array_split(rows, min(count, len(rows)))]
+    return splits[:1] if len(rows) >= _PLENTY and not known.per_step else splits

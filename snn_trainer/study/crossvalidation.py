@@ -13,27 +13,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
-from .. import plots
 from ..errors import DivergedError, InputError, TrainingWarning, inform, one_of, whole_number
 from ..files import atomic, refuse_overwriting
-from ..recording import Recording, read_arrays
+from ..recording import read_arrays
 from ..runs import RunFolder
-from ..training import Trainer
+from ..training import Classifier, Trainer
 from ..trials import Trials
 from ..trials.access import fingerprint_of
 from ..trials.loaders import as_source
 from ..trials.sources import gathered
-from . import baseline, pretrained, results, tables
+from . import baseline, figure, metrics, pretrained, report, results
 from .folder import StudyFolder
 from .folds import Fold, divide
 from .learners import Learner
-from .recipe import has_classes
+from .report import Arrays
 from .results import CrossValidation
-from .rows import Rows, constant_guess, score
+from .rows import Rows
 from .shuffles import shuffled
 
 Source = Trials | str | os.PathLike[str]
-Arrays = dict[str, np.ndarray]
 
 
 def crossvalidate(
@@ -43,6 +41,7 @@ def crossvalidate(
     folds: int = 5,
     groups: str | ArrayLike | None = None,
     shuffles: int = 0,
+    metric: str | None = None,
     seed: int = 0,
     trainer: Trainer | None = None,
     overwrite: bool = False,
@@ -51,8 +50,8 @@ def crossvalidate(
 ) -> Any:
     """Score a network, a tuned linear decoder and a constant guess on the same folds. Needs the ``study`` extra.
 
-    Folds keep each class's share; one continuous recording is divided into blocks of time. Scaling, calibration, the
-    best epoch and the linear decoder's settings all come from a fold's training part.
+    Folds keep each class's share; one continuous recording is divided into blocks of time. Scaling, calibration, time
+    constants, the best epoch and the linear decoder's features and model all come from a fold's training part.
 
     Args:
         trials: a trials file, or whatever ``fit`` takes as data; or a list of files or ``Trials``, or a dict of them by
@@ -61,6 +60,8 @@ def crossvalidate(
             in it is continued.
         groups: a column of ``trials.info``, or (N,) values. A group, such as a session, is never split between folds.
         shuffles: how often to repeat all folds with shuffled targets, for the permutation test.
+        metric: for classes, "accuracy" or "balanced_accuracy". By default the latter where classes are uneven. With
+            it, both decoders are trained with balanced class weights.
         trainer: your own, in place of ``snn-trainer train``'s network. It is restarted for each fold; give ``epochs``.
         overwrite: replace the work in ``out``.
         settings: flags of ``snn-trainer train``, such as ``hidden=[64], epochs=40, window="last(20)"``.
@@ -83,6 +84,7 @@ def crossvalidate(
         folds=whole_number("folds", folds, least=2),
         groups=groups,
         shuffles=whole_number("shuffles", shuffles, least=0),
+        metric=metric,
         seed=whole_number("seed", seed, least=0),
         trainer=trainer,
         settings=settings,
@@ -110,7 +112,8 @@ def crossvalidate(
         scored = {name: result for name, result in found.items() if result.error is None}
         if out is not None and scored:
             results.write_folds(list(scored.values()), Path(out, "folds.csv"))
-            results.draw(list(scored.values()), list(scored), Path(out, "scores"))
+            results.write_scores(list(scored.values()), Path(out, "scores.csv"))
+            figure.draw(list(scored.values()), list(scored), Path(out, "scores"))
     return next(iter(found.values())) if is_single else list(found.values())
 
 
@@ -135,6 +138,7 @@ class _Plan:
     folds: int
     groups: Any
     shuffles: int
+    metric: str | None
     seed: int
     trainer: Trainer | None
     settings: dict[str, Any]
@@ -154,10 +158,9 @@ class _Study:
             raise InputError(f"{file} has no targets, so there is nothing to score.")
         self.groups = _groups(trials, plan.groups)
         stored = None if folder is None or plan.overwrite else folder.stored()
-        self.labels_are_names = stored is None or bool(stored.get("labels_are_names"))
-        self.learner = Learner(trials, plan.trainer, plan.seed, plan.settings, self.labels_are_names)
+        self.ways = {name: stored is None or bool(stored.get(name)) for name in ("labels_are_names", "suits_data")}
+        self.learner = Learner(trials, plan.trainer, plan.seed, plan.settings, metric=plan.metric, **self.ways)
         self.trials = self.learner.trials
-        self.rows = Rows.of(self.trials, self.learner.window)
         self.folds = self._folds(self.trials)
         self.steps = max(int(fold.test.lengths.max()) for fold in self.folds)
 
@@ -167,9 +170,15 @@ class _Study:
             self._claim(self.folder)
         total = len(folds) * (1 + self.plan.shuffles) * self.learner.recipe.epochs
         with tqdm(total=total, desc=Path(self.file).name, unit="epoch", disable=not self.plan.progress) as self.bar:
-            done = [self._kept(f"fold-{n}", partial(self._real, fold, n)) for n, fold in enumerate(folds)]
+            network = [self._trained(f"fold-{n}", partial(self._real, fold, n)) for n, fold in enumerate(folds)]
+            self.bar.set_postfix_str("linear decoder")
+            name = f"linear-{self.learner.metric}"
+            linear = [self._kept(f"{name}-{n}", partial(self._linear, fold)) for n, fold in enumerate(folds)]
             by_chance = [self._shuffled_score(number) for number in range(self.plan.shuffles)]
-        return self._report(folds, done, by_chance)
+        answers = report.OutOfFold(self.trials, self.learner.window, self.learner.metric, folds, network, linear)
+        if self.folder is not None:
+            answers.write(self.folder.path)
+        return answers.result(self.file, self.groups, by_chance)
 
     def _folds(self, trials: Trials) -> list[Fold]:
         return divide(trials, self.plan.folds, self.groups, self.plan.seed)
@@ -179,11 +188,11 @@ class _Study:
         places = {str(n): np.array([fold.members, fold.firsts], np.int64) for n, fold in enumerate(self.folds)}
         study = {
             "data": fingerprint_of(self.trials),
-            "labels_are_names": self.labels_are_names,
+            **self.ways,
             "folds": self.plan.folds,
             "groups": None if self.groups is None else np.unique(self.groups, return_inverse=True)[1].tolist(),
             "seed": self.plan.seed,
-            **self.learner.describe(self.folds[0], self.steps),
+            **self.learner.describe(self.folds, self.steps),
             "division": pretrained.digest(places),
         }
         if self.plan.overwrite:
@@ -198,27 +207,37 @@ class _Study:
 
     def _kept(self, name: str, work: Callable[[], Arrays]) -> Arrays:
         """The arrays that an earlier call left under this name, or else those of ``work``."""
-        finished = self.bar.n + self.learner.recipe.epochs
-        self.bar.set_postfix_str(name.replace("-", " "), refresh=False)
         file = None if self.folder is None else self.folder.answers(name)
         if file and file.exists():
-            arrays = read_arrays(file)
-        else:
-            arrays = work()
-            if file:
-                with atomic(file) as scratch:
-                    np.savez(scratch, allow_pickle=False, **arrays)
+            return read_arrays(file)
+        arrays = work()
+        if file:
+            with atomic(file) as scratch:
+                np.savez(scratch, allow_pickle=False, **arrays)
+        return arrays
+
+    def _trained(self, name: str, work: Callable[[], Arrays]) -> Arrays:
+        """The same for a network's training, which moves the bar."""
+        finished = self.bar.n + self.learner.recipe.epochs
+        self.bar.set_postfix_str(name.replace("-", " "), refresh=False)
+        arrays = self._kept(name, work)
         self.bar.update(finished - self.bar.n)
         return arrays
 
-    def _learn(self, fold: Fold, run: Path | None) -> Recording:
-        return self.learner.learn(fold, self.steps, run, self.bar.update)
-
     def _real(self, fold: Fold, number: int) -> Arrays:
-        recording = self._learn(fold, None if self.folder is None else self.folder.run(number))
-        linear = baseline.linear_answers(fold.known, fold.test, self.learner.window, self.plan.seed)
-        arrays = {"outputs": recording.outputs, "linear": linear, "dt": np.array(recording.dt)}
-        return arrays if recording.predictions is None else arrays | {"predictions": recording.predictions}
+        run = None if self.folder is None else self.folder.run(number)
+        trainer = self.learner.learn(fold.known, fold.groups, self.steps, run, self.bar.update)
+        recording = trainer.record(fold.test, layers=False)
+        arrays = {"outputs": recording.outputs, "dt": np.array(recording.dt)}
+        if isinstance(trainer, Classifier) and recording.predictions is not None:
+            scores = Rows.of(fold.test, self.learner.window).take(trainer.probabilities(fold.test))
+            arrays |= {"predictions": recording.predictions, "scores": scores}
+        return arrays
+
+    def _linear(self, fold: Fold) -> Arrays:
+        balance = self.learner.metric == "balanced_accuracy"
+        found = baseline.fitted(fold.known, fold.test, self.learner.window, self.plan.seed, fold.groups, balance)
+        return {name: np.asarray(value) for name, value in found._asdict().items() if value is not None}
 
     def _shuffled_score(self, number: int) -> float:
         rng = np.random.default_rng([self.plan.seed, number])
@@ -226,71 +245,18 @@ class _Study:
 
         def work(fold: Fold) -> Arrays:
             with warnings.catch_warnings(action="ignore", category=TrainingWarning):  # There is nothing to learn.
-                recording = self._learn(fold, None)
+                trainer = self.learner.learn(fold.known, fold.groups, self.steps, None, self.bar.update)
+                recording = trainer.record(fold.test, layers=False)
             rows = Rows.of(fold.test, self.learner.window)
             return {
                 "true": rows.take(fold.test.targets),
                 "network": rows.answers(recording.outputs, recording.predictions),
             } | ({} if rows.mask is None else {"weights": rows.weights})
 
-        done = [self._kept(f"shuffle-{number}-fold-{n}", partial(work, fold)) for n, fold in enumerate(folds)]
+        done = [self._trained(f"shuffle-{number}-fold-{n}", partial(work, fold)) for n, fold in enumerate(folds)]
         true, answers = (np.concatenate([arrays[name] for arrays in done]) for name in ("true", "network"))
         weights = [arrays.get("weights", np.ones((len(arrays["true"]), 1))) for arrays in done]
-        return score(true, answers, np.concatenate(weights))
-
-    def _out_of_fold(self, folds: list[Fold], done: list[Arrays]) -> tuple[Recording, np.ndarray]:
-        """The folds' recordings as one of the whole set, and the fold of each row."""
-        trials = self.trials
-        shape = self.rows.window.shape if trials.per_step else (len(trials),)
-        outputs = np.zeros((trials.steps, len(trials), done[0]["outputs"].shape[2]), done[0]["outputs"].dtype)
-        predictions = np.full(shape, -1) if "predictions" in done[0] else None
-        numbers = np.zeros(shape, int)
-        for number, (fold, arrays) in enumerate(zip(folds, done, strict=True)):
-            fold.place(outputs, arrays["outputs"])
-            fold.place(numbers, np.full(arrays["outputs"].shape[:2] if trials.per_step else len(fold.test), number))
-            if predictions is not None:
-                fold.place(predictions, arrays["predictions"])
-        recording = Recording(
-            outputs=outputs,
-            spikes={},
-            voltages={},
-            window=self.rows.window,
-            lengths=trials.lengths,
-            events=trials.events,
-            dt=float(done[0]["dt"]),
-            targets=trials.targets,
-            predictions=predictions,
-            classes=trials.classes,
-            info=dict(trials.info),
-            mask=trials.mask,
-        )
-        return recording, self.rows.take(numbers)
-
-    def _report(self, folds: list[Fold], done: list[Arrays], by_chance: list[float]) -> CrossValidation:
-        recording, fold_of = self._out_of_fold(folds, done)
-        true = self.rows.take(self.trials.targets)
-        weights = self.rows.weights
-        answers = {"network": self.rows.answers(recording.outputs, recording.predictions)}
-        answers |= {name: np.zeros_like(answers["network"]) for name in ("linear", "chance")}
-        each = []
-        for number, (fold, arrays) in enumerate(zip(folds, done, strict=True)):
-            held = fold_of == number
-            known = Rows.of(fold.known, self.learner.window)
-            answers["linear"][held] = arrays["linear"]
-            answers["chance"][held] = constant_guess(known.take(fold.known.targets), held.sum(), known.weights)
-            scores = {name: score(true[held], given[held], weights[held]) for name, given in answers.items()}
-            each.append({"fold": number, "answers": int(held.sum()), **scores})
-        if self.folder is not None:
-            columns = tables.answer_columns(recording, self.rows, linear=answers["linear"], fold=fold_of)
-            tables.write_table(self.folder.path / "predictions.csv", columns)
-            recording.save(self.folder.path / "predictions.npz")
-            if recording.predictions is None:
-                plots.decoded(recording, path=self.folder.path / "decoded.png")
-        metric = "accuracy" if has_classes(self.trials) else "r2"
-        network, linear, chance = (score(true, answers[name], weights) for name in ("network", "linear", "chance"))
-        return CrossValidation(
-            self.file, metric, network, linear, chance, folds=each, shuffled=by_chance, recording=recording
-        )
+        return metrics.statistics(true, answers)[self.learner.metric](np.concatenate(weights))
 
 
 def _groups(trials: Trials, groups: str | ArrayLike | None) -> np.ndarray | None:

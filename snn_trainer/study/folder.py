@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..runs import RunFolder, schema
 
 _REPORTS = ("predictions.csv", "predictions.npz", "decoded.png")
-_SHARED_REPORTS = ("folds.csv", "scores.png", "scores.pdf")  # Of all sets, one folder up.
+_SHARED_REPORTS = ("folds.csv", "scores.csv", "scores.png", "scores.pdf")  # Of all sets, one folder up.
 
 
 class StudyFolder:

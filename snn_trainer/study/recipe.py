@@ -7,17 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import windows
 from ..errors import InputError, one_of, positive, whole_number
-from ..runs import RunFolder
+from ..runs import RunFolder, schema
 from ..trials import Trials
 from ..trials.access import holds_counts
+from . import settings
+from .timescales import beat_of
 
 CELLS = ("adlif", "lif", "cubalif", "alif", "sinabs")
 SPIKING_POOLS = ("count", "first_spike")
 
-_OF_A_NEW_NETWORK = ("hidden", "cell", "recurrent", "connect", "dropout", "input_dropout", "scale", "delays")
-_FEW_TRIALS = 600
-_BEAT_MS = 50.0  # The bin in which behaviour is usually decoded.
+FEW_TRIALS = 600
+
+_OF_A_NEW_NETWORK = (
+    "hidden", "cell", "recurrent", "connect", "dropout", "input_dropout", "scale", "delays", "tau", "readout_tau",
+)  # fmt: skip
 _FEWEST_PIECES = 250  # Those of a short recording overlap more, or its epochs would have too few updates.
 _SHORTEST = 40  # The steps that a continuous recording needs.
 
@@ -55,21 +60,30 @@ class Recipe:
     prune: float | None = None
     start_from: str | None = None
     reset: str | None = None
-
-    calibrate: float = 0.02
-    drop_spikes: float = 0.0
-    scale_inputs: bool = False
-    scale_targets: bool = False
-    reports_r2: bool = True
     tau: tuple[float, float] | None = None  # In ms, as is the next.
     readout_tau: tuple[float, float] | None = None
     pieces: Pieces | None = None  # For one continuous recording.
+    latency: int = 0  # The steps by which the window is moved.
+    augment: str = "none"
+    weight_decay: float = 0.0
+    class_weight: str = "none"
+
+    calibrate: float = 0.02
+    scale_inputs: bool = False
+    scale_targets: bool = False
+    reports_r2: bool = True
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
-        values: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
+        current = schema.current_recipe(dict(stored))
+        values: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in current.items()}
         values["pieces"] = values["pieces"] and Pieces(*values["pieces"])
         return cls(**values)
+
+    def scored(self) -> windows.Window:
+        """The steps from which the network's answer is taken."""
+        window = windows.parse(self.window)
+        return window.shift(self.latency) if self.latency else window
 
     def settings(self) -> dict[str, Any]:
         """The flags that give this recipe."""
@@ -91,7 +105,16 @@ class Recipe:
             raise InputError(f"--connect is the chance of each recurrent synapse, at most 1, not {chosen['connect']}.")
         if "connect" in chosen and not chosen.setdefault("recurrent", True):
             raise InputError("--connect makes the recurrence sparse, so it does not go with --no-recurrent.")
+        chosen |= {name: read(name, chosen[name]) for name, read in settings.READERS.items() if name in chosen}
+        if "pieces" in chosen:
+            if self.pieces is None:
+                raise InputError("--pieces says how one continuous recording is cut, but these are trials.")
+            chosen["pieces"] = Pieces(*chosen["pieces"])
         recipe = replace(self, **chosen)
+        if "readout_tau" in chosen and recipe.pool in SPIKING_POOLS:
+            raise InputError(f"--readout-tau is for a leaky readout, but with --pool {recipe.pool} the outputs spike.")
+        if recipe.pieces and recipe.latency:
+            raise InputError("--latency moves the window of trials, but this is one continuous recording.")
         if recipe.start_from is not None and (idle := [name for name in chosen if name in _OF_A_NEW_NETWORK]):
             raise InputError(f"--{idle[0].replace('_', '-')} shapes a new network, but --start-from gives one.")
         if recipe.start_from is None and recipe.prune is not None:
@@ -119,7 +142,7 @@ SETTINGS = tuple(_NAMES[: _NAMES.index("calibrate")])
 CUED = Recipe(hidden=(128,), dropout=0.0, batch_size=32, epochs=15)
 _SMALL = Recipe(hidden=(64,), batch_size=16, epochs=60)
 # With recurrence, or without heavy noise, a network learns a recording session's few trials by heart.
-_SESSION = replace(_SMALL, recurrent=False, dropout=0.3, calibrate=0.05, drop_spikes=0.2)
+_SESSION = replace(_SMALL, recurrent=False, dropout=0.3, calibrate=0.05, augment="drop=0.2")
 
 
 def has_classes(trials: Trials) -> bool:
@@ -131,12 +154,12 @@ def is_nir(source: str | None) -> bool:
 
 
 def choose(trials: Trials) -> Recipe:
-    """The defaults. They depend on the kind and the amount of data, never on a score."""
+    """The defaults for the kind and the amount of data. ``suiting.suited`` then fits them to a training part."""
     classes = has_classes(trials)
     counts = holds_counts(trials)
     if trials.continuous or trials.starts is not None or (trials.per_step and counts and not classes):
         return replace(_decoder(trials), scale_targets=not classes)
-    if len(trials) < _FEW_TRIALS and classes and counts:
+    if len(trials) < FEW_TRIALS and classes and counts:
         return _SESSION
     return replace(_by_size(len(trials)), scale_inputs=not counts, scale_targets=not classes)
 
@@ -144,7 +167,7 @@ def choose(trials: Trials) -> Recipe:
 def for_folds(trials: Trials) -> Recipe:
     """A tenth of a small fold is too few trials to pick an epoch by, so it trains on all, as its baseline does."""
     recipe = choose(trials)
-    return replace(recipe, validation=0.0) if len(trials) < _FEW_TRIALS and not trials.per_step else recipe
+    return replace(recipe, validation=0.0) if len(trials) < FEW_TRIALS and not trials.per_step else recipe
 
 
 def for_fine_tuning(recipe: Recipe, source: str) -> Recipe:
@@ -164,14 +187,14 @@ def unrecorded(trials: Trials, config: Mapping[str, Any]) -> Recipe:
 
 
 def _by_size(trials: int) -> Recipe:
-    return _SMALL if trials < _FEW_TRIALS else Recipe(epochs=int(np.clip(100_000 // trials, 10, 60)))
+    return _SMALL if trials < FEW_TRIALS else Recipe(epochs=int(np.clip(100_000 // trials, 10, 60)))
 
 
 def _decoder(trials: Trials) -> Recipe:
     """For behaviour that goes on while the neurons fire, such as the velocity of a hand."""
-    beat = int(np.clip(round(_BEAT_MS / trials.dt), 1, 10)) if trials.dt else 1  # In steps.
+    beat = beat_of(trials)
     beat_ms = beat * (trials.dt or 1.0)
-    pieces = _pieces(trials, beat) if trials.continuous else None
+    pieces = pieces_of(trials, 60 * beat) if trials.continuous else None
     examples = trials.lengths.sum() / pieces.stride if pieces else len(trials)
     return Recipe(
         hidden=(256,),
@@ -188,10 +211,11 @@ def _decoder(trials: Trials) -> Recipe:
     )
 
 
-def _pieces(recording: Trials, beat: int) -> Pieces:
+def pieces_of(recording: Trials, length: int) -> Pieces:
+    """Pieces of this many steps, unless the recording is too short for six of them."""
     steps = int(recording.lengths.max())
     if steps < _SHORTEST:
         raise InputError(f"A recording of {steps} steps is too short to split in time: it needs at least {_SHORTEST}.")
-    length = min(60 * beat, steps // 6)
+    length = min(length, steps // 6)
     stride = np.clip(recording.lengths.sum() // _FEWEST_PIECES, 1, length // 3)
     return Pieces(length, int(stride), warmup=length // 6)

@@ -1,17 +1,28 @@
-"""What cross-validation found, as a value, a table and a figure."""
+"""What cross-validation found, as a value and as tables."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..recording import Recording
 from .tables import write_table
+from .uncertainty import Estimate
 
 _DECODERS = ("network", "linear", "chance")
+_ESTIMATES = ("network", "linear", "difference")
+
+
+class Comparison(NamedTuple):
+    """One score of both decoders and their ``difference``, network less linear. ``p`` is that of the paired test."""
+
+    network: Estimate
+    linear: Estimate
+    difference: Estimate
+    p: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,13 +31,17 @@ class CrossValidation:
 
     Attributes:
         file: the set's path or name.
-        metric: "accuracy", a share from 0 to 1, or "r2", averaged over the targets that vary.
+        metric: "accuracy" or "balanced_accuracy", a share from 0 to 1; or "r2", averaged over the targets that vary.
         network, linear: the scores of the network and of the tuned linear decoder.
         chance: the score of always giving the training folds' commonest class, or their mean.
-        folds: for each fold, its number, how many ``answers`` it holds, and those three scores.
+        folds: for each fold, its number, how many ``answers`` it holds, those three scores, and its ``linear_model``.
         shuffled: the network's score on each shuffle of the targets.
         recording: the out-of-fold outputs, for ``st.plots``.
         error: why this file has no scores, where it was one of several.
+        linear_model: in words, the linear decoder that most folds chose.
+        scores: by the name of each score that suits the targets, ``network``, ``linear`` and their ``difference``,
+            each with ``value`` and the ``low`` and ``high`` ends of its 95 % interval; and the paired test's ``p``.
+        paired_over: what those take to be independent, such as "12 groups".
 
     Example:
         >>> CrossValidation("mouse.npz", "accuracy", 0.9, 0.8, 0.5, shuffled=[0.4, 0.5, 0.6]).p_value
@@ -38,10 +53,13 @@ class CrossValidation:
     network: float = math.nan
     linear: float = math.nan
     chance: float = math.nan
-    folds: list[dict[str, float]] = field(default_factory=list, repr=False)
+    folds: list[dict[str, Any]] = field(default_factory=list, repr=False)
     shuffled: list[float] = field(default_factory=list, repr=False)
     recording: Recording | None = field(default=None, repr=False)
     error: str | None = None
+    linear_model: str | None = None
+    scores: dict[str, Comparison] = field(default_factory=dict, repr=False)
+    paired_over: str | None = field(default=None, repr=False)
 
     @property
     def p_value(self) -> float | None:
@@ -55,46 +73,38 @@ class CrossValidation:
         scores = {name: getattr(self, name) for name in _DECODERS}
         if self.shuffled:
             scores |= {"shuffled": float(np.mean(self.shuffled)), "p_value": self.p_value}
-        summary = {"file": self.file, "metric": self.metric}
-        summary |= {name: value if math.isfinite(value) else None for name, value in scores.items()}
+        summary: dict[str, Any] = {"file": self.file, "metric": self.metric}
+        summary |= {name: _plain(value) for name, value in scores.items()} | {"linear_model": self.linear_model}
+        if self.scores:
+            each = {name: _flat(compared) for name, compared in self.scores.items()}
+            summary |= each[str(self.metric)] | {"paired_over": self.paired_over, "scores": each}
         return summary if self.error is None else summary | {"error": self.error}
+
+
+def _plain(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _flat(compared: Comparison) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name in _ESTIMATES:
+        value, *interval = map(_plain, getattr(compared, name))
+        flat |= {name: value, f"{name}_interval": interval}
+    return flat | {"paired_p": _plain(compared.p)}
 
 
 def write_folds(results: Sequence[CrossValidation], path: Path) -> None:
     rows = [{"file": result.file, "metric": result.metric} | fold for result in results for fold in result.folds]
-    write_table(path, {name: [row[name] for row in rows] for name in ("file", "fold", "metric", "answers", *_DECODERS)})
+    names = ("file", "fold", "metric", "answers", *_DECODERS, "linear_model")
+    write_table(path, {name: [row[name] for row in rows] for name in names})
 
 
-def draw(results: Sequence[CrossValidation], names: Sequence[str], path: Path) -> None:
-    """A panel for each metric, in which each file has its folds as dots and its overall scores as bars."""
-    from matplotlib.lines import Line2D
-
-    from ..plots.style import GREY, PALETTE, finish, panels
-
-    metrics = sorted({str(result.metric) for result in results})
-    axes = panels(len(metrics), size=(max(5.0, 1.5 + 0.9 * len(results)), 3.8))
-    for ax, metric in zip(axes, metrics, strict=True):
-        shown = [(name, result) for name, result in zip(names, results, strict=True) if result.metric == metric]
-        unit = 100 if metric == "accuracy" else 1
-        for x, (_, result) in enumerate(shown):
-            pairs = unit * np.array([[fold["network"], fold["linear"]] for fold in result.folds])
-            ax.plot([x - 0.18, x + 0.18], pairs.T, color=GREY, linewidth=0.5, alpha=0.5)
-            for side, at, overall in ((0, x - 0.18, result.network), (1, x + 0.18, result.linear)):
-                ax.plot(np.full(len(pairs), at), pairs[:, side], "o", color=PALETTE[side], markersize=4, alpha=0.5)
-                ax.hlines(unit * overall, at - 0.12, at + 0.12, color=PALETTE[side], linewidth=2.5)
-            ax.hlines(unit * result.chance, x - 0.4, x + 0.4, color=GREY, linestyle="--", linewidth=1)
-            ax.plot(np.full(len(result.shuffled), x - 0.18), unit * np.array(result.shuffled), "x", color=GREY)
-        labels = [name if r.p_value is None else f"{name}\np = {r.p_value:.2g}" for name, r in shown]
-        slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(shown) > 2 else {}
-        ax.set_xticks(range(len(shown)), labels, fontsize="small", **slanted)
-        ax.set(xlim=(-0.6, len(shown) - 0.4), ylabel="Held-out accuracy (%)" if unit == 100 else "Held-out R²")
-    keys = {
-        "network": Line2D([], [], color=PALETTE[0], linewidth=2.5),
-        "linear": Line2D([], [], color=PALETTE[1], linewidth=2.5),
-        "chance": Line2D([], [], color=GREY, linestyle="--", linewidth=1),
-    }
-    if any(result.shuffled for result in results):
-        keys["shuffled"] = Line2D([], [], color=GREY, marker="x", linestyle="")
-    axes[0].figure.legend(keys.values(), keys, loc="outside upper center", ncols=4, frameon=False, fontsize="small")
-    for suffix in (".png", ".pdf"):
-        finish(axes[0], path.with_suffix(suffix))
+def write_scores(results: Sequence[CrossValidation], path: Path) -> None:
+    rows = []
+    for result in results:
+        for metric, compared in result.scores.items():
+            row: dict[str, Any] = {"file": result.file, "metric": metric}
+            for name in _ESTIMATES:
+                row |= dict(zip((name, f"{name}_low", f"{name}_high"), getattr(compared, name), strict=True))
+            rows.append(row | {"paired_p": compared.p, "paired_over": result.paired_over})
+    write_table(path, {name: [row[name] for row in rows] for name in rows[0]})

@@ -70,3 +70,8 @@ def constant_guess(known: np.ndarray, rows: int, weights: np.ndarray | None = No
     if known.dtype.kind == "f":
         return np.full((rows, *known.shape[1:]), column_moments(known, weights)[0])
     return np.full(rows, np.bincount(known, None if weights is None else weights[:, 0]).argmax())
+
+
+def balanced(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The (rows, 1) weights, scaled so that those of each class sum to 1."""
+    return weights / np.bincount(labels, weights[:, 0])[labels, None]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..files import atomic
 from ..recording import Recording
+from ..trials import Trials
 from .rows import Rows
 
 _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")  # A class may be named -1.
@@ -37,6 +38,16 @@ def answer_columns(recording: Recording, rows: Rows, **others: np.ndarray) -> di
     trials = place["trial"]
     info = {f"info_{name}" if name in place | given else name: x[trials] for name, x in recording.info.items()}
     return place | info | given
+
+
+def target_names(trials: Trials) -> list[str] | None:
+    """Each float target's name with its unit, as far as the trials know them."""
+    known = trials.target_info
+    if not known.keys() & {"name", "unit"}:
+        return None
+    count = len(next(iter(known.values())))
+    names, units = known.get("name", [f"Target {k}" for k in range(count)]), known.get("unit", [""] * count)
+    return [f"{name} ({unit})" if unit else str(name) for name, unit in zip(names, units, strict=True)]
 
 
 def _cell(value: object) -> Any:

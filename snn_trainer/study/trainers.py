@@ -17,8 +17,8 @@ from ..exports.nir.importing import from_nir
 from ..networks import Dropout, Network, Readout, Spiking, Stack
 from ..runs import RunFolder, load_network
 from ..training import Classifier, Regressor, Trainer
-from ..trials import Augment, Trials
-from . import scaling
+from ..trials import Trials
+from . import scaling, settings
 from .recipe import SPIKING_POOLS, Recipe, has_classes, is_nir
 from .rows import Rows
 
@@ -67,13 +67,13 @@ def network(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
 
     layers: list[Any] = [Dropout(recipe.input_dropout)] if recipe.input_dropout else []
     for inputs, size in pairwise([trials.channels, *recipe.hidden]):
-        layers.append(Spiking(inputs, size, _CELLS[recipe.cell](tau=recipe.tau), **options))
+        layers.append(Spiking(inputs, size, _CELLS[recipe.cell](tau=_learned(recipe.tau)), **options))
         layers += [Dropout(recipe.dropout)] if recipe.dropout else []
     if recipe.pool in SPIKING_POOLS:
         cell = SinabsLIF() if recipe.cell == "sinabs" else LIF()
         layers.append(Spiking(recipe.hidden[-1], width, cell, bits=recipe.bits))
     else:
-        layers.append(Readout(recipe.hidden[-1], width, tau=recipe.readout_tau, bits=recipe.bits))
+        layers.append(Readout(recipe.hidden[-1], width, tau=_learned(recipe.readout_tau), bits=recipe.bits))
     return Stack(
         *layers,
         dt=trials.dt or 1.0,
@@ -83,6 +83,11 @@ def network(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
         input_scaling=_UNSCALED if recipe.scale_inputs else None,
         output_scaling=_UNSCALED if recipe.scale_targets else None,
     )
+
+
+def _learned(tau: tuple[float, float] | None) -> Any:
+    """A single time constant is where training starts, and a range is kept to."""
+    return tau[0] if tau is not None and tau[0] == tau[1] else tau
 
 
 def fit_scaling(net: Network, recipe: Recipe, training: Trials) -> None:
@@ -105,7 +110,7 @@ def trainer_kind(net: Network, recipe: Recipe, trials: Trials) -> type[Trainer]:
 
 
 def scoring_options(net: Network, recipe: Recipe, trials: Trials) -> dict[str, Any]:
-    options: dict[str, Any] = {"window": windows.parse(recipe.window)}
+    options: dict[str, Any] = {"window": recipe.scored()}
     if recipe.pool is not None and not has_classes(trials):
         raise InputError("--pool is for class labels, but the targets are floats.")
     if recipe.pool is not None:
@@ -117,13 +122,23 @@ def scoring_options(net: Network, recipe: Recipe, trials: Trials) -> dict[str, A
 def trainer(kind: type[Trainer], net: Network, recipe: Recipe, training: Trials, **options: Any) -> Trainer:
     """``options`` are further ones of the Trainer."""
     fit_scaling(net, recipe, training)
+    if recipe.class_weight != "none":
+        if not has_classes(training):
+            raise InputError("--class-weight is for class labels, but the targets are floats.")
+        names = training.classes or [str(label) for label in range(int(np.max(np.asarray(training.targets))) + 1)]
+        options["class_weight"] = settings.class_weight_of(recipe.class_weight, names)
+    if recipe.lr * recipe.weight_decay >= 1:
+        raise InputError(
+            f"--weight-decay {recipe.weight_decay:g} at --lr {recipe.lr:g} would erase the weights at once."
+        )
+    rate = bp.optim.CosineAnnealingLR(recipe.lr, recipe.epochs)
     return kind(
         net,
-        bp.optim.Adam(lr=bp.optim.CosineAnnealingLR(recipe.lr, recipe.epochs)),
+        bp.optim.AdamW(lr=rate, weight_decay=recipe.weight_decay) if recipe.weight_decay else bp.optim.Adam(lr=rate),
         training,
         batch_size=recipe.batch_size,
         clip_norm=1.5,
-        augment=Augment(drop=recipe.drop_spikes) if recipe.drop_spikes else None,
+        augment=settings.augment_of(recipe.augment),
         truncate=recipe.truncate,
         rule=recipe.rule,
         **scoring_options(net, recipe, training),

@@ -1,17 +1,22 @@
 """The Classifier."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import brainpy.math as bm
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
 from .. import losses
 from ..batch import Batch, targets_per_step
-from ..errors import InputError
+from ..errors import InputError, positive
 from ..networks import Network
+from ..trials import Trials
 from ..trials.sources import Source
-from .options import own_hooks
+from ..windows import host_mask
+from .options import FixedError, own_hooks
 from .tally import Sums
 from .trainer import Trainer
 from .update import Optimiser
@@ -28,6 +33,8 @@ class Classifier(Trainer):
             softmax) or, for spiking outputs, "count" or "first_spike". None scores every step. "auto" is "mean" for a
             label a trial, and None for a label a step.
         population: how many outputs stand for each class, side by side; one by default. Their scores are averaged.
+        class_weight: a factor on the loss for each class, in their order; or "balanced", with which each class of the
+            training trials counts as much as any other, however rare it is.
         options: as for ``Trainer``.
 
     Example:
@@ -51,11 +58,28 @@ class Classifier(Trainer):
         *,
         pool: str | None = "auto",
         population: int | None = None,
+        class_weight: str | Sequence[float] | None = None,
         **options: Any,
     ) -> None:
         self.pool = pool
         self.population = population
         super().__init__(net, opt, data, **options)
+        self._class_weight = class_weight
+        if class_weight is not None:  # In a Variable, so that other data need no other compile.
+            self._class_factors = bm.Variable(self._factors())
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "class_weight":
+            raise FixedError("A Classifier's class_weight cannot be changed. Make another with class_weight=.")
+        super().__setattr__(name, value)
+        if name in ("data", "window") and isinstance(vars(self).get("_class_weight"), str):
+            self._compiled.release()
+            self._class_factors.value = jnp.asarray(self._factors(len(self._class_factors)))
+
+    @property
+    def class_weight(self) -> np.ndarray | None:
+        """(C,) the factor on each class's loss, if there are any. It is fixed, or follows ``data`` if "balanced"."""
+        return None if self._class_weight is None else np.asarray(self._class_factors.value)
 
     def decide(self, outputs: jax.Array, batch: Batch) -> jax.Array:
         """The logits of the C classes: (B, C), or (T, B, C) to score each step of the window. The largest wins."""
@@ -73,7 +97,10 @@ class Classifier(Trainer):
         logits, mask = self._decision(outputs, batch)
         if logits.shape[2] == 1:
             raise InputError("A Classifier needs one output a class, so at least 2. With 1, its loss is always 0.")
-        return losses.cross_entropy(logits, batch.targets, mask, over_time=self.reduction)
+        factors = None if self._class_weight is None else self._class_factors.value
+        if factors is not None and isinstance(self._class_weight, str):  # Outputs may outnumber the data's classes.
+            factors = jnp.pad(factors, (0, max(logits.shape[2] - len(factors), 0)), constant_values=1)
+        return losses.cross_entropy(logits, batch.targets, mask, over_time=self.reduction, class_weight=factors)
 
     def metrics(self, outputs: jax.Array, batch: Batch) -> dict[str, jax.Array]:
         """The "accuracy": 1 or 0 a trial or, with a label a step, the share of its window that is right."""
@@ -95,6 +122,35 @@ class Classifier(Trainer):
                 "decide(outputs, batch), which the loss, the accuracy and classify share; or pass population=."
             )
         return classes
+
+    def probabilities(self, trials: Source, *, noise: bool = False, seed: int = 0) -> np.ndarray:
+        """The softmax of ``decide``: (N, C) or, with labels by step, (T, N, C)."""
+        found = self._evaluator.collect("answers", trials, noise, seed)
+        logits = found["logits"].astype(float)
+        return softmax(logits[0] if found["predictions"].ndim == 1 else logits, axis=-1)
+
+    def _factors(self, classes: int = 0) -> np.ndarray:
+        given, trials = self._class_weight, self.data
+        if isinstance(given, list | tuple | np.ndarray):
+            if len(given) != (self._known_width() or len(given)):
+                raise InputError(f"class_weight has {len(given)} weights, but there are {self._known_width()} classes.")
+            return np.array([positive("Each class_weight", x, or_zero=True) for x in given], np.float32)
+        if given != "balanced":
+            raise InputError(f'class_weight must be "balanced" or a list with a weight for each class, not {given!r}.')
+        if not isinstance(trials, Trials):
+            raise InputError('class_weight="balanced" counts the classes in data, so give Trials, or list the weights.')
+        self._checker.scoring(trials, self.window)
+        inside = host_mask(self.window, trials.steps, trials.events, trials.lengths, trials.mask)
+        scored = np.asarray(inside if trials.per_step else inside.any(0))
+        labels = np.asarray(trials.targets).reshape(scored.shape)[scored]
+        sizes = np.bincount(labels, minlength=classes or self._known_width() or len(trials.classes or ()))
+        return np.where(sizes > 0, len(labels) / np.count_nonzero(sizes) / sizes.clip(1), 1).astype(np.float32)
+
+    def _config(self, epochs: int, validation: object, monitor: str) -> dict[str, Any]:
+        config = super()._config(epochs, validation, monitor)
+        if self.class_weight is not None:
+            config["trainer"]["class_weight"] = self.class_weight.tolist()
+        return config
 
     def _decision(self, outputs: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """Logits and their mask. One answer a trial looks like a trial of a single step."""
@@ -135,12 +191,21 @@ class Classifier(Trainer):
             return None
         return "mean" if len(logits) == 1 else "softmax"
 
-    def _conclude(self, outputs: jax.Array, batch: Batch) -> jax.Array:
+    def _final_logits(self, outputs: jax.Array, batch: Batch) -> jax.Array:
+        """(T, B, C) with labels by step, and else (B, C)."""
         logits, mask = self._decision(outputs, batch)
         pool = self._vote(logits, batch)
         if pool is None and len(logits) == batch.steps:
-            return losses.answers(logits)
-        return losses.answers(losses.pooled(logits, mask, pool or "mean"))
+            return logits
+        pooled = losses.pooled(logits, mask, pool or "mean")
+        return jnp.log(pooled.clip(1e-30)) if pool == "softmax" else pooled
+
+    def _conclude(self, outputs: jax.Array, batch: Batch) -> jax.Array:
+        return losses.answers(self._final_logits(outputs, batch))
+
+    def _answers(self, batch: Batch) -> dict[str, Any]:
+        answers = super()._answers(batch)
+        return answers | {"logits": jnp.array(self._final_logits(answers["outputs"], batch), ndmin=3)}
 
     def _known_width(self) -> int | None:
         return None if self.population or "decide" in own_hooks(self) else super()._known_width()

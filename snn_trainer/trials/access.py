@@ -76,6 +76,12 @@ def split_by_size(trials: Trials, fraction: float, seed: int, groups: str) -> tu
     return rest, held
 
 
+def frames_of(trials: Trials, index: int) -> np.ndarray:
+    """One trial's (length, F) inputs, without the copy that ``inputs`` makes. They must not be written to."""
+    data, rows = contents_of(trials)
+    return data.store.frames(int(rows[index]))
+
+
 def holds_counts(trials: Trials) -> bool:
     """Whether the inputs count spikes: binned from times, or whole numbers from 0 to 255 in any type."""
     return contents_of(trials)[0].store.spikes

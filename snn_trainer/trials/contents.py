@@ -34,6 +34,7 @@ class Contents:
     classes: tuple[str, ...] | None
     info: Columns
     channel_info: Columns
+    target_info: Columns
     image_shape: ImageShape | None
     continuous: bool
     starts: np.ndarray | None
@@ -56,6 +57,7 @@ class Contents:
             "classes": self.classes,
             "info": {name: column[rows] for name, column in self.info.items()},
             "channel_info": self.channel_info,
+            "target_info": self.target_info,
             "image_shape": self.image_shape,
             "continuous": self.continuous,
             "starts": None if self.starts is None else self.starts[rows],
@@ -123,6 +125,7 @@ def around(
     classes: Sequence[str] | None = None,
     info: Mapping[str, ArrayLike] | None = None,
     channel_info: Mapping[str, ArrayLike] | None = None,
+    target_info: Mapping[str, ArrayLike] | None = None,
     image_shape: Sequence[int] | None = None,
     continuous: bool = False,
     starts: ArrayLike | None = None,
@@ -165,12 +168,18 @@ def around(
         classes=names,
         info=checked_columns("info", info, len(lengths), "trial"),
         channel_info=checked_columns("channel_info", channel_info, store.channels, "channel"),
+        target_info=checked_columns("target_info", target_info, target_count(targets, per_step), "float target"),
         image_shape=checked_image_shape(image_shape, store.channels),
         continuous=bool(continuous),
         starts=starts,
         inherited=None if origins is None else checked_origins(origins, len(lengths)),
         layout=layout,
     )
+
+
+def target_count(targets: Any, per_step: bool) -> int:
+    """K, if the targets are floats, and else 0."""
+    return 0 if targets is None or targets.dtype.kind != "f" else int(np.prod(targets.shape[1 + per_step :]))
 
 
 def checked_dt(dt: float | None) -> float | None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
+from ..errors import InputError, one_of
 from ..files import atomic
-from . import cameras, continuous, hdf5, joining, npz, replacing, spike_times, splits
+from . import cameras, continuous, hdf5, joining, npz, population, replacing, spike_times, splits, union
 from .checks import as_array
-from .contents import Contents, from_arrays
+from .contents import Contents, from_arrays, target_count
 from .limits import check_size
 from .records import arguments_of
 from .spike_times import SpikeTrains
@@ -54,6 +54,7 @@ class Trials:
         classes: the names of classes 0, 1, ... Text targets are numbered in this order, else in sorted order.
         info: what else is known of each trial, as ``{name: (N,) numbers or text}`` or a data frame.
         channel_info: likewise of each channel, ``{name: (F,)}``: a unit's id, its area.
+        target_info: likewise of each float target, ``{name: (K,)}``. Figures show the columns "name" and "unit".
         image_shape: (channels, height, width), if each step is an image that is flat in that order.
         continuous: the trials are unbroken stretches of a recording, to be split in time. See ``from_continuous``.
 
@@ -81,13 +82,14 @@ class Trials:
         classes: Sequence[str] | None = None,
         info: Mapping[str, ArrayLike] | None = None,
         channel_info: Mapping[str, ArrayLike] | None = None,
+        target_info: Mapping[str, ArrayLike] | None = None,
         image_shape: Sequence[int] | None = None,
         continuous: bool = False,
     ) -> None:
         self._data = from_arrays(
             inputs, targets=targets, onsets=onsets, lengths=lengths, dt=dt, events=events, mask=mask,
             batch_first=batch_first, classes=classes, info=info, channel_info=channel_info, image_shape=image_shape,
-            continuous=continuous,
+            target_info=target_info, continuous=continuous,
         )  # fmt: skip
         self._rows = np.arange(len(self._data.store.lengths))
 
@@ -209,6 +211,7 @@ class Trials:
         mask: ArrayLike | None = None,
         classes: Sequence[str] | None = None,
         channel_info: Mapping[str, ArrayLike] | None = None,
+        target_info: Mapping[str, ArrayLike] | None = None,
     ) -> "Trials":
         """One unbroken recording, whole or cut into pieces. Either way ``split`` and ``folds`` go by time.
 
@@ -226,7 +229,8 @@ class Trials:
             >>> [part.steps for part in Trials.from_continuous(x, y, dt=50.0).split(0.2)]
             [80, 20]
         """
-        whole = cls._of(continuous.recording(inputs, targets, mask, dt=dt, classes=classes, channel_info=channel_info))
+        tables = {"channel_info": channel_info, "target_info": target_info}
+        whole = cls._of(continuous.recording(inputs, targets, mask, dt=dt, classes=classes, **tables))
         if length is not None:
             return whole.pieces(length, stride=stride, warmup=warmup)
         if stride is not None or warmup:
@@ -234,11 +238,20 @@ class Trials:
         return whole
 
     @classmethod
-    def concat(cls, parts: Iterable["Trials"]) -> "Trials":
+    def concat(
+        cls, parts: Iterable["Trials"], *, channels: str = "same", targets: str | None = None, match: str | None = None
+    ) -> "Trials":
         """The trials of each part, one after another. No inputs are copied or read.
 
         The parts must agree in their channels, ``dt``, kind of targets, and names of events and columns. Classes are
         matched by name.
+
+        Args:
+            channels: "union" for sessions with different units. Each part then has channels of its own, which are
+                silent in the others' trials. Columns need not agree, and one named "session" numbers the parts.
+            targets: "union" does the same for float targets, such as recorded spikes; the others' are NaN. It is the
+                default where the channels are united and the parts' numbers of targets differ.
+            match: a column of ``channel_info``, or of ``target_info``, by which a unit is known in several sessions.
 
         Example:
             >>> monday = Trials(np.ones((5, 2, 3)), ["up", "up"], info={"day": ["mon", "mon"]})
@@ -246,8 +259,40 @@ class Trials:
             >>> both = Trials.concat([monday, friday])
             >>> both.classes, both.targets.tolist(), both.lengths.tolist(), both.info["day"].tolist()
             (('down', 'up'), [1, 1, 0], [5, 5, 9], ['mon', 'mon', 'fri'])
+            >>> Trials.concat([monday, friday], channels="union").channel_info["session"].tolist()
+            [0, 0, 0, 1, 1, 1]
         """
-        return cls._of(joining.joined([contents_of(part) for part in parts]))
+        one_of("channels", channels, ("same", "union"))
+        one_of("targets", targets, (None, "same", "union"))
+        given = [contents_of(part) for part in parts]
+        widths = {target_count(data.targets, data.per_step) for data, _ in given}
+        unites_targets = targets == "union" or (targets is None and channels == "union" and len(widths - {0}) > 1)
+        if given and (channels == "union" or unites_targets):
+            given = union.united(given, channels=channels == "union", targets=unites_targets, match=match)
+        elif match is not None:
+            raise InputError('match says which units several sessions share, so it needs channels="union".')
+        return cls._of(joining.joined(given))
+
+    @classmethod
+    def pseudopopulation(cls, parts: Iterable["Trials"], *, by: str | Sequence[str] = (), seed: int = 0) -> "Trials":
+        """Neurons that were recorded apart, side by side as if together: each trial takes one trial from each part.
+
+        Those are of one condition, drawn at random, lined up at their onsets, and cut to the steps that all have. No
+        recorded trial is used twice, so none can be on both sides of a split, and a condition has as many trials as
+        in the part with fewest.
+
+        Args:
+            parts: with a class for each trial.
+            by: columns of ``info`` that make a condition together with the class.
+
+        Example:
+            >>> first = Trials(np.ones((5, 4, 1)), ["a", "a", "b", "b"])
+            >>> second = Trials(np.ones((7, 3, 2)), ["b", "a", "b"])
+            >>> Trials.pseudopopulation([first, second])
+            Trials(3 trials, 5 steps, 3 channels, classes a, b)
+        """
+        columns = [by] if isinstance(by, str) else list(by)
+        return cls._of(population.joined([contents_of(part) for part in parts], columns, seed))
 
     @classmethod
     def load(cls, path: PathLike) -> "Trials":
@@ -339,6 +384,11 @@ class Trials:
         return _FrozenColumns({name: _frozen(column) for name, column in self._data.channel_info.items()})
 
     @property
+    def target_info(self) -> dict[str, np.ndarray]:
+        """Each named column's (K,) numbers or text, such as the float targets' "name" and "unit"."""
+        return _FrozenColumns({name: _frozen(column) for name, column in self._data.target_info.items()})
+
+    @property
     def image_shape(self) -> tuple[int, int, int] | None:
         """(channels, height, width), if each step is an image."""
         return self._data.image_shape
@@ -420,7 +470,7 @@ class Trials:
     def replace(self, **changes: Any) -> "Trials":
         """These trials with other values for some of the constructor's arguments. The inputs are shared if they stay.
 
-        Class names stay with new integer targets, and go with any others.
+        Class names stay with new integer targets, and go with any others. ``target_info`` goes with the old targets.
 
         Example:
             >>> trials = Trials(np.ones((5, 2, 3)), [0, 1], dt=2.0)
@@ -468,7 +518,7 @@ class Trials:
         if self.continuous and groups is None:
             earlier, later = continuous.split(self._data, self._rows, fraction)
             return self._of(earlier), self._of(later)
-        if groups is None and (times := self._times()) is not None:
+        if groups is None and (times := times_of(self)) is not None:
             held = splits.latest(times, fraction)
         else:
             held = splits.held_out(len(self), self._labels(), fraction, seed, self._groups(groups))
@@ -501,17 +551,11 @@ class Trials:
         """
         if self.continuous and groups is None:
             raise InputError("The folds of a continuous recording cut its trials. Use folds, or pieces first.")
-        if groups is None and (times := self._times()) is not None:
+        if groups is None and (times := times_of(self)) is not None:
             fold = splits.block_numbers(times, k)
         else:
             fold = splits.fold_numbers(len(self), self._labels(), k, seed, self._groups(groups))
         return [(np.flatnonzero(self._rest(fold == number)), np.flatnonzero(fold == number)) for number in range(k)]
-
-    def _times(self) -> np.ndarray | None:
-        """(N,) steps on one clock, if the trials are to be split in time."""
-        if self.starts is not None or not self._data.may_overlap(self._rows):
-            return self.starts
-        return splits.times_if_crowded(self._data.origins[self._rows])
 
     def _rest(self, held: np.ndarray) -> np.ndarray:
         if not self._data.may_overlap(self._rows):
@@ -519,8 +563,8 @@ class Trials:
         return splits.clear_of(held, self._data.origins[self._rows])
 
     def _groups(self, groups: str | ArrayLike | None) -> ArrayLike | None:
-        if groups is None and self._data.may_overlap(self._rows):
-            return splits.copies(self._data.origins[self._rows])
+        if groups is None:
+            return copies_of(self)
         if not isinstance(groups, str):
             return groups
         if groups not in self._data.info:
@@ -538,6 +582,20 @@ def contents_of(trials: Trials) -> tuple[Contents, np.ndarray]:
     if not isinstance(trials, Trials):
         raise InputError(f"Each part must be a Trials, not a {type(trials).__name__}.")
     return trials._data, trials._rows
+
+
+def times_of(trials: Trials) -> np.ndarray | None:
+    """(N,) steps on one clock, if the trials are to be split in time."""
+    data, rows = contents_of(trials)
+    if trials.starts is not None or not data.may_overlap(rows):
+        return trials.starts
+    return splits.times_if_crowded(data.origins[rows])
+
+
+def copies_of(trials: Trials) -> np.ndarray | None:
+    """(N,) groups that keep the copies of a trial together, if there are any."""
+    data, rows = contents_of(trials)
+    return splits.copies(data.origins[rows]) if data.may_overlap(rows) else None
 
 
 def from_contents(data: Contents) -> Trials:

@@ -31,7 +31,7 @@ _CHUNK_BYTES = 2**18
 _TRIALS_A_WRITE = 64
 _ATTRIBUTES = ("dt", "per_step", "image_shape", "continuous")
 _ARRAYS = ("targets", "mask", "classes", "starts", "origins")
-_TABLES = ("info", "channel_info")
+_TABLES = ("info", "channel_info", "target_info")
 
 
 class _QuietFile(io.FileIO):

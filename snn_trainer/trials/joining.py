@@ -12,6 +12,8 @@ from .limits import check_size
 from .origins import on_one_clock
 from .store import Gathered
 
+_OTHER_UNITS = ' For sessions with different units, use Trials.concat(parts, channels="union").'
+
 
 def joined(parts: Sequence[tuple[Contents, np.ndarray]]) -> Contents:
     """The chosen rows of each part, one after another. The inputs stay where they are."""
@@ -41,7 +43,7 @@ class Labels:
         self._form = self._form or form
         for name, first in self._form.items():
             if form[name] != first:
-                advice = " Make them agree with trials.replace(...)." if name != "channels" else ""
+                advice = _OTHER_UNITS if name == "channels" else " Make them agree with trials.replace(...)."
                 raise InputError(
                     f"The parts differ in their {name}: the first has {first}, "
                     f"part {len(self._parts)} has {form[name]}.{advice}"
@@ -50,7 +52,14 @@ class Labels:
             if not np.array_equal(column.astype(str), data.channel_info[name].astype(str)):
                 raise InputError(
                     f"The parts differ in channel_info[{name!r}], so their channels are not the same ones. "
-                    "To join them all the same, use trials.replace(channel_info=None) on each."
+                    "To join them all the same, use trials.replace(channel_info=None) on each." + _OTHER_UNITS
+                )
+        for name, column in data.target_info.items():
+            first = next((own["target_info"][name] for own in self._parts if name in own["target_info"]), column)
+            if not np.array_equal(column.astype(str), first.astype(str)):
+                raise InputError(
+                    f"The parts differ in target_info[{name!r}], so their targets are not the same ones. Keep them "
+                    'apart with targets="union", or use trials.replace(target_info=None) on each.'
                 )
         self.steps = max(self.steps, data.steps)
         self.lengths.append(data.store.lengths[rows])
@@ -64,7 +73,7 @@ class Labels:
             raise InputError("There are no parts to join.")
         parts = self._parts
         first = parts[0]
-        classes = _united([part["classes"] for part in parts]) if first["classes"] else None
+        classes = united_classes([part["classes"] for part in parts]) if first["classes"] else None
         targets = None
         if first["targets"] is not None:
             each = [_renumbered(part["targets"], part["classes"], classes) for part in parts]
@@ -76,6 +85,7 @@ class Labels:
         return first | {
             "targets": targets,
             "classes": classes,
+            "target_info": next((part["target_info"] for part in parts if part["target_info"]), {}),
             "mask": self._mask(),
             "events": {name: np.concatenate([part["events"][name] for part in parts]) for name in first["events"]},
             "info": {name: np.concatenate([part["info"][name] for part in parts]) for name in first["info"]},
@@ -103,7 +113,7 @@ class Labels:
         return joined[..., 0] if widths == [1] else joined
 
 
-def _united(classes: list[tuple[str, ...]]) -> tuple[str, ...]:
+def united_classes(classes: list[tuple[str, ...]]) -> tuple[str, ...]:
     """All the names: sorted if each part's are, as text targets are numbered, and else in order of appearance."""
     names = tuple(dict.fromkeys(name for part in classes for name in part))
     return tuple(sorted(names)) if all(list(part) == sorted(part) for part in classes) else names

@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import InputError, inform
 from ..masks import is_plain
 from .columns import Columns, checked_columns
-from .contents import Contents, from_arrays
+from .contents import Contents, from_arrays, target_count
 from .continuous import recording
 from .limits import check_size
 
@@ -29,7 +29,7 @@ _ADVICE = {
     "pass batch_first=True": "add batch_first=True to np.savez",
     "use Trials.from_continuous": "add continuous=True to np.savez",
 }
-_PREFIXES = {"events": "event_", "info": "info_", "channel_info": "channel_"}
+_PREFIXES = {"events": "event_", "info": "info_", "channel_info": "channel_", "target_info": "target_"}
 
 
 def format_for(mask: np.ndarray | None) -> int:
@@ -77,7 +77,10 @@ def read(path: Path) -> Contents:
     data = _contents(arrays | {"events": tables["events"]})
     info = _fitting("info", tables["info"], len(data.store.lengths), "trial", path)
     channel_info = _fitting("channel_info", tables["channel_info"], data.store.channels, "channel", path)
-    return replace(data, info=info, channel_info=channel_info)
+    target_info = _fitting(
+        "target_info", tables["target_info"], target_count(data.targets, data.per_step), "target", path
+    )
+    return replace(data, info=info, channel_info=channel_info, target_info=target_info)
 
 
 def _fitting(table: str, arrays: Columns, size: int, each: str, path: Path) -> Columns:
@@ -160,6 +163,6 @@ def _known(names: list[str], path: Path) -> list[str]:
     if others:
         inform(
             f"{path}: ignoring {', '.join(others)}. A trials file holds {', '.join(_KEYS[:10])}, event_<name>, "
-            "info_<name> for a value a trial, and channel_<name> for a value a channel."
+            "info_<name> for a value a trial, and likewise channel_<name> and target_<name>."
         )
     return known

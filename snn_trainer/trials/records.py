@@ -14,7 +14,7 @@ _FIELDS = {
     "inputs": ("inputs", "targets", "onsets", "lengths", "mask"),
     "spikes": ("spikes", "targets", "start", "stop", "onset"),
 }
-_SHARED = ("dt", "events", "classes", "info", "channel_info")
+_SHARED = ("dt", "events", "classes", "info", "channel_info", "target_info")
 _SETTINGS = {"inputs": (*_SHARED, "image_shape"), "spikes": (*_SHARED, "time_unit", "channels")}
 
 

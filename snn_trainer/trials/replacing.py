@@ -61,4 +61,5 @@ def _new_targets(targets: ArrayLike | None, old: Mapping[str, Any]) -> dict[str,
         "targets": as_array("targets", targets) if same_shape else targets,
         "per_step": old["per_step"] if same_shape else None,
         "classes": old["classes"] if integers else None,
+        "target_info": None,
     }

@@ -22,6 +22,7 @@ def summary(trials: Trials) -> str:
         *_targets(trials),
         *(("info", f"{name}: {_column(values)}") for name, values in trials.info.items()),
         *(("channel", f"{name}: {_column(values)}") for name, values in trials.channel_info.items()),
+        *(("target", f"{name}: {_column(values)}") for name, values in trials.target_info.items()),
     ]
     return "\n".join(f"{name:<9} {text}" for name, text in rows)
 

@@ -113,6 +113,26 @@ def test_spiking_outputs_a_nir_file_delays_and_eprop_train_from_the_shell(files,
 
 
 @pytest.mark.once
+def test_time_constants_augmentation_decay_and_class_weights_reach_the_run(files, tmp_path, capsys):
+    trials = st.Trials.load(files / "train.npz")
+    trials[(trials.targets == 0) | (np.arange(30) < 12)].save(tmp_path / "uneven.npz")
+    flags = "--tau 4,8 --readout-tau 30,31 --augment drop=0.4,stretch=0.9:1.1 --weight-decay 0.1 --class-weight right=3"
+    words = ["train", tmp_path / "uneven.npz", "--test", tmp_path / "uneven.npz", "--out", tmp_path / "run", *SMALL]
+    assert command(*words, *flags.split(), "--epochs", 1, "--cell", "lif", "--backend", "loop", "--latency", 2) == 0
+    config, layers = read(tmp_path / "run/config.json"), st.load_network(tmp_path / "run", backend="loop").layers
+    assert 4 <= np.min(layers[0].tau) < np.max(layers[0].tau) <= 8 and np.min(layers[-1].tau) >= 30
+    trainer = config["trainer"]
+    assert (trainer["augment"]["drop"], trainer["augment"]["stretch"]) == (0.4, [0.9, 1.1])
+    assert trainer["class_weight"] == [1, 3] and trainer["window"] == repr(st.after().shift(2))
+    assert config["optimiser"]["weight_decay"] == pytest.approx(0.1)
+    capsys.readouterr()
+    assert command("evaluate", tmp_path / "run", tmp_path / "uneven.npz", "--json", "--backend", "loop") == 0
+    scores, metrics = json.loads(capsys.readouterr().out), read(tmp_path / "run/metrics.json")
+    assert list(scores) == ["loss", "accuracy", "balanced_accuracy", "f1", "auc"]
+    assert scores == pytest.approx({name: metrics[f"test_{name}"] for name in scores})
+
+
+@pytest.mark.once
 def test_the_compilation_cache_mends_itself_and_is_off_outside_a_command(tmp_path, monkeypatch, recwarn):
     monkeypatch.setattr(cache, "folder", lambda: tmp_path / "xla")
 
@@ -160,6 +180,10 @@ def test_the_compilation_cache_mends_itself_and_is_off_outside_a_command(tmp_pat
         ("train train.npz --start-from run --out run --overwrite", "would overwrite"),
         ("train train.npz --config train.npz", "cannot be read"),
         ("train train.npz --test 1.5", "between 0 and 1"),
+        ("train train.npz --tau 20,5", "the shortest and the longest"),
+        ("train train.npz --pieces 100", "one continuous recording"),
+        ("train train.npz --augment jitter=2", "Each option of --augment"),
+        ("train train.npz --class-weight up=2", "'left', 'right'"),
         ("crossvalidate train.npz", "--out FOLDER"),
         ("evaluate run test.npz --by side", "late"),
         ("evaluate nowhere test.npz", "not a run folder"),

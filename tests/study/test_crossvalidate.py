@@ -6,6 +6,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from sklearn import metrics
 
 import snn_trainer as st
 from snn_trainer.cli import main
@@ -60,9 +61,16 @@ def test_the_scores_are_those_of_the_out_of_fold_predictions(study):
     rows = table(out / "trials/predictions.csv")
     assert [int(row["trial"]) for row in rows] == list(range(36))
     assert [int(row["day"]) for row in rows] == session().info["day"].tolist()
+    true = [row["true"] for row in rows]
     for name in ("network", "linear"):
-        assert getattr(result, name) == pytest.approx(np.mean([row[name] == row["true"] for row in rows]))
-    assert (result.metric, result.linear, result.chance) == ("accuracy", 1.0, pytest.approx(2 / 3))
+        assert getattr(result, name) == pytest.approx(metrics.balanced_accuracy_score(true, [x[name] for x in rows]))
+    assert (result.metric, result.linear, result.chance) == ("balanced_accuracy", 1.0, 0.5)
+    assert result.linear_model == "a shrunken discriminant on counts in the window"
+    scores = {row["metric"]: row for row in table(out / "scores.csv")}
+    assert list(scores) == ["accuracy", "balanced_accuracy", "f1", "auc"] and float(scores["auc"]["linear"]) == 1
+    assert 0.85 < float(scores["f1"]["linear_low"]) < 0.95 and result.paired_over == "36 trials"
+    weights = json.loads((out / "trials/fold-0/config.json").read_text())["trainer"]["class_weight"]
+    assert weights == [1.5, 0.75]
     assert result.network > 0.9 > max(result.shuffled) and result.p_value == pytest.approx(1 / 3)
     folds = table(out / "folds.csv")
     assert np.mean([float(row["network"]) for row in folds]) == pytest.approx(result.network)
@@ -128,7 +136,8 @@ def test_one_bad_file_does_not_lose_the_others(tmp_path, capsys, monkeypatch):
     printed = capsys.readouterr()
     bad, good = json.loads(printed.out)
     assert bad["network"] is None and "bad.npz" in bad["error"] and "1 of 2 files" in printed.err
-    assert list(good) == ["file", "metric", "network", "linear", "chance"] and good["linear"] == 1
+    assert list(good)[:6] == ["file", "metric", "network", "linear", "chance", "linear_model"] and good["linear"] == 1
+    assert good["paired_over"] == "6 groups" and good["linear_interval"][1] == 1
     assert len({(row["day"], row["fold"]) for row in table(tmp_path / "cv/good/predictions.csv")}) == 6
 
 
@@ -191,7 +200,7 @@ def test_the_wiener_filter_finds_a_delayed_linear_map():
     x = np.random.default_rng(0).normal(size=(900, 3))
     y = np.roll(x[:, 0], 5) - 2 * x[:, 1]
     known, new = st.Trials.from_continuous(x, y, dt=50.0).split(0.2)
-    np.testing.assert_allclose(baseline.linear_answers(known, new, st.after(), 0)[5:, 0], y[725:], atol=0.05)
+    np.testing.assert_allclose(baseline.fitted(known, new, st.after(), 0).answers[5:, 0], y[725:], atol=0.05)
 
 
 def test_shuffles_keep_groups_and_the_course_of_a_recording():

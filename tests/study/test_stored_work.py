@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::snn_trainer.
 SIDE = np.arange(24) % 2
 SMALL = {"folds": 2, "epochs": 1, "progress": False}
 OURS = SMALL | {"hidden": [4], "cell": "lif", "backend": "loop"}
+NEW_FLAGS = ("augment", "weight_decay", "class_weight", "latency")
 
 
 def session(seed=0, targets=SIDE):
@@ -34,7 +35,8 @@ def forbid_training(monkeypatch):
 
 def as_format_2(file):
     study = json.loads(file.read_text())
-    added = ("format", "labels_are_names", "start", "division")
+    added = ("format", "labels_are_names", "start", "division", "suits_data", *NEW_FLAGS)
+    study["drop_spikes"] = 0.2 if study["augment"] == "drop=0.2" else 0.0
     file.write_text(json.dumps({name: value for name, value in study.items() if name not in added}))
 
 
@@ -119,7 +121,9 @@ def test_angles_are_classes_except_in_a_study_that_numbered_its_outputs_by_them(
 
     with monkeypatch.context() as earlier:
         earlier.setattr(labels, "output_names", lambda *_: None)
-        old = st.crossvalidate(angles, out=tmp_path, **OURS)
+        old = st.crossvalidate(angles, out=tmp_path, weight_decay=0, **OURS)
+    for file in tmp_path.glob("trials/answers/linear-*"):  # An earlier baseline is not trusted, and is fitted again.
+        file.unlink()
     as_format_2(tmp_path / "trials/study.json")
     forbid_training(monkeypatch)
     for _ in range(2):
