@@ -182,6 +182,8 @@ def scored(
         "training_averages_r2_within_units": explained(known, theirs, unit_means),
         "fano_factor": fano_factor(model, model_sides),
         "data_fano_factor": fano_factor(data, sides),
+        "population_fano_factor": fano_factor(model.sum(2, keepdims=True), model_sides),
+        "data_population_fano_factor": fano_factor(data.sum(2, keepdims=True), sides),
         "paired_distance": float(np.mean([paired_distance(sample, data, sides, sides) for sample in samples])),
         "training_trials_paired_distance": float(
             np.mean([paired_distance(seen[:, order], data, training.info["side"][order], sides) for order in drawn])

@@ -74,7 +74,6 @@ class _SpikingEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
-        tags.target_tags.multi_output = tags.estimator_type == "regressor"
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -222,6 +221,11 @@ class SpikingRegressor(RegressorMixin, _SpikingEstimator):
         >>> SpikingRegressor(hidden=8, epochs=1, backend="loop").fit(X, X.mean(1)).predict(X).shape
         (24, 2)
     """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train a new network. If trials are held out for validation, they are whole ``groups``."""

@@ -82,13 +82,13 @@ class Clusters:
     def _standard_error(self, statistic: Statistic, weights: np.ndarray) -> tuple[float, int]:
         """With its degrees of freedom.
 
-        Each fold has a decoder of its own, so folds may differ more than clusters do, and the larger spread counts.
-        Each is also trained on the others' rows, which ties them together; the variance is raised by the ratio of
-        held-out rows to training rows for that.
+        Each fold's decoder is trained on the other folds' rows, which ties the clusters together; their variance is
+        raised by the ratio of held-out rows to training rows for that. And each fold has a decoder of its own, so
+        folds may differ by more still; then their spread counts.
         """
         by_cluster, clusters = _jackknife(statistic, weights, self.cluster)
         by_fold, folds = _jackknife(statistic, weights, self.fold)
-        return float(np.fmax(by_cluster, by_fold) * np.sqrt(folds / max(folds - 1, 1))), clusters - 1
+        return float(np.fmax(by_cluster * np.sqrt(folds / max(folds - 1, 1)), by_fold)), clusters - 1
 
 
 def _jackknife(statistic: Statistic, weights: np.ndarray, part_of: np.ndarray) -> tuple[float, int]:

@@ -216,8 +216,8 @@ class Classifier(Trainer):
         return super()._width_of(outputs, batch)
 
     def _pooled_sums(self, outputs: jax.Array, batch: Batch, mask: jax.Array) -> Sums:
-        """How many trials each constant answer would get right."""
-        if batch.targets is None:
+        """How many trials each constant answer would get right. With class weights, that is not the score to beat."""
+        if batch.targets is None or self._class_weight is not None:
             return {}
         hits = batch.targets[..., None] == jnp.arange(self._width_of(outputs, batch))
         shares = losses.pooled(hits, mask) if hits.ndim == 3 else hits

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 import toys
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
+from pictures import blank_pictures  # noqa: F401
 
 import snn_trainer as st
 from snn_trainer.cli import cache, main
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*constant guess")
+pytestmark = [pytest.mark.usefixtures("blank_pictures"), pytest.mark.filterwarnings("ignore:.*constant guess")]
 
 SMALL = ["--hidden", "8", "--quiet"]
 
@@ -200,7 +201,7 @@ def test_bad_input_exits_2_with_one_message(files, words, message, capsys, monke
 
 @pytest.mark.once
 def test_ctrl_c_exits_130_and_the_printed_command_resumes(files, tmp_path, capsys):
-    words = ["train", str(files / "train.npz"), "--out", str(tmp_path), *SMALL, "--epochs", "100"]
+    words = ["train", str(files / "train.npz"), "--out", str(tmp_path), *SMALL, "--epochs", "40"]
     process = subprocess.Popen([sys.executable, "-m", "snn_trainer", *words], stderr=subprocess.PIPE, text=True)
     while not (tmp_path / "history.npz").exists() and process.poll() is None:
         time.sleep(0.01)
@@ -208,8 +209,8 @@ def test_ctrl_c_exits_130_and_the_printed_command_resumes(files, tmp_path, capsy
     errors = process.communicate()[1]
     assert process.returncode == 130 and "Traceback" not in errors
     again = errors.split("To continue: snn-trainer ")[1].split()
-    assert [command(*again), command(*again)] == [0, 0] and read(tmp_path / "metrics.json")["epochs"] == 100
-    assert command(*again, "--epochs", 101) == 0 and "stretched" in capsys.readouterr().err
+    assert [command(*again), command(*again)] == [0, 0] and read(tmp_path / "metrics.json")["epochs"] == 40
+    assert command(*again, "--epochs", 41) == 0 and "stretched" in capsys.readouterr().err
 
 
 @pytest.mark.once

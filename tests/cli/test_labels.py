@@ -5,12 +5,17 @@ import json
 
 import numpy as np
 import pytest
+from pictures import blank_pictures  # noqa: F401
 
 import snn_trainer as st
 from snn_trainer.cli import experiment, main
 from snn_trainer.trials.access import split_by_size
 
-pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("error::snn_trainer.TrainingWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("blank_pictures"),
+    pytest.mark.once,
+    pytest.mark.filterwarnings("error::snn_trainer.TrainingWarning"),
+]
 
 ANGLES = np.array([0, 45, 90] * 12)
 TRAIN = ["train", "all.npz", "--hidden", "12", "--epochs", "6", "--lr", "0.05", "--backend", "loop", "--quiet"]

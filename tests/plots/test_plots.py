@@ -9,9 +9,11 @@ from xml.etree import ElementTree
 import matplotlib
 import numpy as np
 import pytest
+from sklearn.metrics import r2_score
 
 from snn_trainer import InputError, Recording, plots
 from snn_trainer.cli import main
+from snn_trainer.recording import example
 
 pytestmark = pytest.mark.once
 
@@ -276,3 +278,11 @@ def test_the_commands_advice_works(recording, kind, message, advice, tmp_path, c
 
 def test_a_notebook_gets_a_picture_without_pyplot():
     assert plots.loss({"train_loss": [0.9, 0.4]})._repr_png_().startswith(b"\x89PNG")
+
+
+def test_decoded_names_its_targets_and_shows_the_baseline():
+    recording = replace(example(), targets=example().outputs, predictions=None)
+    figure = plots.decoded(recording, names=["$x$ (cm)", "y (cm)"], baseline=recording.outputs / 2)
+    true = recording.outputs[recording.window][:, 0]
+    assert figure.axes[2].get_title() == f"R² = {r2_score(true, true / 2):.3f}"
+    assert figure.axes[0].get_ylabel() == "$x$ (cm)" and not figure.axes[0].yaxis.label.get_parse_math()

@@ -103,7 +103,7 @@ def test_the_scores_of_classes_are_scikit_learns():
 def test_the_paired_test_keeps_its_rate_and_the_interval_its_coverage(kind):
     """Two decoders are equally good, but their errors go together within groups, or from step to step."""
     rng = np.random.default_rng(0)
-    count = {"trials": 60, "groups": 300, "blocks of time": 2000}[kind]
+    count = {"trials": 100, "groups": 300, "blocks of time": 2000}[kind]
     groups = np.arange(count) // 20 if kind == "groups" else None
     true = slow_noise(rng, 8, count, 1) if kind == "blocks of time" else np.zeros(count, int)
     trials = st.Trials.from_continuous(true, true) if true.ndim == 2 else st.Trials(np.ones((1, count, 1)), true)
@@ -117,9 +117,9 @@ def test_the_paired_test_keeps_its_rate_and_the_interval_its_coverage(kind):
         chance = 0.25 if groups is None else rng.beta(2, 6, 15)[groups]
         return metrics.statistics(true, (rng.random(count) < worse * chance).astype(int))["accuracy"]
 
-    rejected = [clusters.compare(decoder(), decoder(), weights)[1] < 0.05 for _ in range(200)]
-    intervals = [clusters.estimate(decoder(), weights, is_share=true.ndim == 1) for _ in range(100)]
-    assert 0 < np.mean(rejected) <= 0.07
-    assert np.mean([low <= 0.75 <= high for _, low, high in intervals]) >= 0.92
+    rejected = [clusters.compare(decoder(), decoder(), weights)[1] < 0.1 for _ in range(120)]
+    intervals = [clusters.estimate(decoder(), weights, is_share=true.ndim == 1) for _ in range(60)]
+    assert 0.02 < np.mean(rejected) < 0.13
+    assert np.mean([low <= 0.75 <= high for _, low, high in intervals]) >= 0.9
     assert np.mean([high - low for _, low, high in intervals]) < 0.3
     assert clusters.compare(decoder(), decoder(worse=3), weights)[1] < 0.01

@@ -6,6 +6,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from pictures import blank_pictures  # noqa: F401
 from sklearn import metrics
 
 import snn_trainer as st
@@ -15,7 +16,11 @@ from snn_trainer.study.folds import divide
 from snn_trainer.study.learners import Learner
 from snn_trainer.study.shuffles import shuffled
 
-pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("blank_pictures"),
+    pytest.mark.once,
+    pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning"),
+]
 
 SMALL = {"hidden": [8], "epochs": 4, "folds": 3, "progress": False}
 
@@ -102,17 +107,16 @@ def test_finished_work_is_kept_and_other_work_is_refused(study, monkeypatch):
 def test_an_interrupted_study_resumes_to_the_same_result_and_later_folds_compile_nothing(study, tmp_path, monkeypatch):
     learn = Learner.learn
     traced = []
-    after_each_fold = []
+    before_each_fold = []
 
     def listen(event, *_, **__):
         traced.extend([event] if event.endswith("jaxpr_to_mlir_module_duration") else [])
 
     def until_the_third_fold(self, *arguments):
-        if len(after_each_fold) == 2:
+        before_each_fold.append(len(traced))
+        if len(before_each_fold) == 3:
             raise KeyboardInterrupt
-        answers = learn(self, *arguments)
-        after_each_fold.append(len(traced))
-        return answers
+        return learn(self, *arguments)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
@@ -121,7 +125,7 @@ def test_an_interrupted_study_resumes_to_the_same_result_and_later_folds_compile
             st.crossvalidate(session(), out=tmp_path, **SMALL)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert after_each_fold[0] == after_each_fold[1] > 0
+    assert before_each_fold[1] == before_each_fold[2] > 0
     # The third fold is now a new Trainer's first, so this also shows that nothing carries over between folds.
     resumed = st.crossvalidate(session(), out=tmp_path, **SMALL)
     np.testing.assert_allclose(resumed.recording.outputs, study[1].recording.outputs, atol=1e-5)

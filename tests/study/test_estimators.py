@@ -2,8 +2,8 @@
 
 import os
 import pickle
-import subprocess
 import sys
+from importlib.util import find_spec, module_from_spec
 
 import numpy as np
 import pytest
@@ -86,8 +86,10 @@ def test_a_regressor_answers_at_each_step_in_the_targets_units():
     assert model.score(COUNTS, y) > 0.5
 
 
-def test_without_scikit_learn_the_extra_is_named():
-    code = "import sys; sys.modules['sklearn'] = None; from snn_trainer import SpikingClassifier as C; C(epochs=1)"
-    assert (
-        'pip install ".[study]"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    )
+def test_without_scikit_learn_the_extra_is_named(monkeypatch):
+    for name in ("sklearn.base", "sklearn.linear_model"):
+        monkeypatch.setitem(sys.modules, name, None)
+    spec = find_spec("snn_trainer.study.estimators")
+    spec.loader.exec_module(without := module_from_spec(spec))
+    with pytest.raises(ImportError, match=r"pip install .*study"):
+        without.SpikingClassifier(epochs=1)

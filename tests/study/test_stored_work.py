@@ -7,12 +7,17 @@ from contextlib import nullcontext
 import brainpy.math as bm
 import numpy as np
 import pytest
+from pictures import blank_pictures  # noqa: F401
 
 import snn_trainer as st
 from snn_trainer.study import labels
 from snn_trainer.study.learners import Learner
 
-pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("blank_pictures"),
+    pytest.mark.once,
+    pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning"),
+]
 
 SIDE = np.arange(24) % 2
 SMALL = {"folds": 2, "epochs": 1, "progress": False}
