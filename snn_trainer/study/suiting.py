@@ -18,16 +18,9 @@ from .recipe import FEW_TRIALS, Recipe, has_classes, pieces_of
 from .rows import Rows
 
 MEASURED = (
-    "tau",
-    "readout_tau",
-    "pieces",
-    "cell",
-    "input_dropout",
-    "hidden",
-    "latency",
-    "weight_decay",
+    "tau", "readout_tau", "pieces", "cell", "input_dropout", "hidden", "recurrent", "latency", "weight_decay",
     "class_weight",
-)
+)  # fmt: skip
 
 _BRISK = 8  # The time scale, in beats, up to which a target is as quick as a reach.
 _SCALES_TO_VALIDATE = 30  # A stretch with fewer of the target's time scales is too short to pick an epoch by.
@@ -73,10 +66,12 @@ def _for_a_course(recipe: Recipe, known: Trials, may_train_on_all: bool) -> dict
 
 
 def _for_few_trials(recipe: Recipe, known: Trials) -> dict[str, Any]:
-    """As in ridge regression, the penalty grows with the channels for each trial."""
-    found: dict[str, Any] = {"weight_decay": round(min(3 * known.channels / len(known), 1.0) * 4) / 4}
+    """The more channels there are for each trial, the more easily the trials are learned by heart."""
+    crowding = round(min(3 * known.channels / len(known), 1.0) * 4) / 4
+    is_usual_window = windows.parse(recipe.window) == windows.after()
     if has_classes(known) and holds_counts(known):
-        found |= {"hidden": (128,)} if known.channels > 100 else {}
-        if windows.parse(recipe.window) == windows.after():
-            found["latency"] = timescales.latency_of(known)
-    return found
+        found: dict[str, Any] = {"weight_decay": crowding} | ({"hidden": (128,)} if known.channels > 100 else {})
+        return found | ({"latency": timescales.latency_of(known)} if is_usual_window else {})
+    # Decay would shrink values towards their mean. Recurrence stays wherever the answer may have to be remembered.
+    needs_no_memory = is_usual_window and not known.onsets.any() and recipe.connect is None
+    return {"recurrent": False} if crowding >= 0.5 and needs_no_memory else {}
