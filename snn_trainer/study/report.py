@@ -13,7 +13,7 @@ from . import metrics, tables
 from .folds import Fold
 from .results import Comparison, CrossValidation
 from .rows import Rows, constant_guess
-from .uncertainty import Clusters
+from .uncertainty import Jackknife
 
 Arrays = dict[str, np.ndarray]
 
@@ -55,12 +55,14 @@ class OutOfFold:
 
     def result(self, file: str, groups: np.ndarray | None, shuffled: list[float]) -> CrossValidation:
         weights = self.rows.weights
-        clusters = Clusters.of(self.trials, self.rows, self.fold_of, groups)
+        jackknife = Jackknife.of(self.trials, self.rows, self.fold_of, groups)
         compared = {}
         for metric, ours in self.statistics["network"].items():
             if theirs := self.statistics["linear"].get(metric):
-                network, linear = (clusters.estimate(each, weights, is_share=metric != "r2") for each in (ours, theirs))
-                compared[metric] = Comparison(network, linear, *clusters.compare(ours, theirs, weights))
+                network, linear = (
+                    jackknife.estimate(each, weights, is_share=metric != "r2") for each in (ours, theirs)
+                )
+                compared[metric] = Comparison(network, linear, *jackknife.compare(ours, theirs, weights))
         folds = [
             {"fold": number, "answers": int(np.sum(self.fold_of == number))}
             | self._scores(self.fold_of == number)
@@ -80,7 +82,7 @@ class OutOfFold:
             recording=self.recording,
             linear_model=model if wins == len(folds) else f"{model}, in {wins} of {len(folds)} folds",
             scores=compared,
-            paired_over=clusters.words,
+            paired_over=jackknife.words,
         )
 
     def write(self, folder: Path) -> None:

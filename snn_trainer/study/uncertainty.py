@@ -27,7 +27,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Clusters:
+class Jackknife:
     """For each row, its ``fold``, and its ``cluster``: rows of different clusters are taken to be independent."""
 
     cluster: np.ndarray
@@ -35,7 +35,7 @@ class Clusters:
     words: str
 
     @classmethod
-    def of(cls, trials: Trials, rows: Rows, fold: np.ndarray, groups: np.ndarray | None) -> "Clusters":
+    def of(cls, trials: Trials, rows: Rows, fold: np.ndarray, groups: np.ndarray | None) -> "Jackknife":
         """Groups if there are any; else blocks of time, for what is split in time; else trials."""
         times = times_of(trials)
         if groups is not None:

@@ -37,5 +37,5 @@ def test_the_model_hears_only_the_side_and_the_time_since_each_trials_own_cue(sc
 def test_trials_are_paired_within_their_side(script):
     sides = np.array([0, 0, 1, 1])
     spikes = np.ones((10, 4, 2)) * np.array([0.1, 0.2, 0.3, 0.4])[:, None]  # 10 to 40 Hz.
-    assert script.paired_distance(spikes[:, [1, 0, 3, 2]], spikes, sides, sides) == 0
+    assert script.paired_distance(spikes[:, [1, 0, 3, 2]], spikes, sides, sides) == pytest.approx(0)
     assert script.paired_distance(spikes[:, ::-1], spikes, sides, sides) == pytest.approx(20)

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 import snn_trainer as st
 from snn_trainer.study import baseline, linear, metrics, recipe, suiting, timescales
 from snn_trainer.study.rows import Rows
-from snn_trainer.study.uncertainty import Clusters
+from snn_trainer.study.uncertainty import Jackknife
 
 pytestmark = pytest.mark.once
 
@@ -107,8 +107,8 @@ def test_the_paired_test_keeps_its_rate_and_the_interval_its_coverage(kind):
     groups = np.arange(count) // 20 if kind == "groups" else None
     true = slow_noise(rng, 8, count, 1) if kind == "blocks of time" else np.zeros(count, int)
     trials = st.Trials.from_continuous(true, true) if true.ndim == 2 else st.Trials(np.ones((1, count, 1)), true)
-    clusters = Clusters.of(trials, Rows.of(trials, st.after()), np.arange(count) * 5 // count, groups)
-    assert clusters.words.endswith(kind)
+    jackknife = Jackknife.of(trials, Rows.of(trials, st.after()), np.arange(count) * 5 // count, groups)
+    assert jackknife.words.endswith(kind)
     weights = np.ones((count, 1))
 
     def decoder(worse=1.0):
@@ -117,9 +117,9 @@ def test_the_paired_test_keeps_its_rate_and_the_interval_its_coverage(kind):
         chance = 0.25 if groups is None else rng.beta(2, 6, 15)[groups]
         return metrics.statistics(true, (rng.random(count) < worse * chance).astype(int))["accuracy"]
 
-    rejected = [clusters.compare(decoder(), decoder(), weights)[1] < 0.1 for _ in range(120)]
-    intervals = [clusters.estimate(decoder(), weights, is_share=true.ndim == 1) for _ in range(60)]
+    rejected = [jackknife.compare(decoder(), decoder(), weights)[1] < 0.1 for _ in range(300)]
+    intervals = [jackknife.estimate(decoder(), weights, is_share=true.ndim == 1) for _ in range(60)]
     assert 0.02 < np.mean(rejected) < 0.13
     assert np.mean([low <= 0.75 <= high for _, low, high in intervals]) >= 0.9
     assert np.mean([high - low for _, low, high in intervals]) < 0.3
-    assert clusters.compare(decoder(), decoder(worse=3), weights)[1] < 0.01
+    assert jackknife.compare(decoder(), decoder(worse=3), weights)[1] < 0.01
