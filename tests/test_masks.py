@@ -208,7 +208,7 @@ def test_a_study_never_sees_what_is_left_out(per_step, tmp_path):
     rows = Rows.of(trials, st.after())
     true = rows.take(trials.targets)
     close(scaling.of_targets(true, rows.weights).centre.round(), [5, 5])
-    errors = baseline.linear_answers(trials, trials, st.after(), 0) - true
+    errors = baseline.fitted(trials, trials, st.after(), 0).answers - true
     assert np.nanmedian(np.abs(errors[rows.weights > 0])) < 0.1
     if per_step:
         settings = {"hidden": [4], "epochs": 1, "backend": "loop", "progress": False}
