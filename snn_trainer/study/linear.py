@@ -43,7 +43,8 @@ def logistic(
     found = []
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # It is judged as it stands.
         for penalty in penalties:
-            scores = model.set_params(C=1 / penalty).fit(x, y, weights).decision_function(new)
+            strength = {"alpha": penalty} if "alpha" in model.get_params() else {"C": 1 / penalty}  # From 1.10, alpha.
+            scores = model.set_params(**strength).fit(x, y, weights).decision_function(new)
             found.append(scores if scores.ndim == 2 else np.c_[-scores, scores] / 2)
     return np.stack(found)
 
