@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 import toys
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
+from pictures import blank_pictures  # noqa: F401
 
 import snn_trainer as st
 from snn_trainer.cli import cache, main
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*constant guess")
+pytestmark = [pytest.mark.usefixtures("blank_pictures"), pytest.mark.filterwarnings("ignore:.*constant guess")]
 
 SMALL = ["--hidden", "8", "--quiet"]
 
@@ -113,6 +114,26 @@ def test_spiking_outputs_a_nir_file_delays_and_eprop_train_from_the_shell(files,
 
 
 @pytest.mark.once
+def test_time_constants_augmentation_decay_and_class_weights_reach_the_run(files, tmp_path, capsys):
+    trials = st.Trials.load(files / "train.npz")
+    trials[(trials.targets == 0) | (np.arange(30) < 12)].save(tmp_path / "uneven.npz")
+    flags = "--tau 4,8 --readout-tau 30,31 --augment drop=0.4,stretch=0.9:1.1 --weight-decay 0.1 --class-weight right=3"
+    words = ["train", tmp_path / "uneven.npz", "--test", tmp_path / "uneven.npz", "--out", tmp_path / "run", *SMALL]
+    assert command(*words, *flags.split(), "--epochs", 1, "--cell", "lif", "--backend", "loop", "--latency", 2) == 0
+    config, layers = read(tmp_path / "run/config.json"), st.load_network(tmp_path / "run", backend="loop").layers
+    assert 4 <= np.min(layers[0].tau) < np.max(layers[0].tau) <= 8 and np.min(layers[-1].tau) >= 30
+    trainer = config["trainer"]
+    assert (trainer["augment"]["drop"], trainer["augment"]["stretch"]) == (0.4, [0.9, 1.1])
+    assert trainer["class_weight"] == [1, 3] and trainer["window"] == repr(st.after().shift(2))
+    assert config["optimiser"]["weight_decay"] == pytest.approx(0.1)
+    capsys.readouterr()
+    assert command("evaluate", tmp_path / "run", tmp_path / "uneven.npz", "--json", "--backend", "loop") == 0
+    scores, metrics = json.loads(capsys.readouterr().out), read(tmp_path / "run/metrics.json")
+    assert list(scores) == ["loss", "accuracy", "balanced_accuracy", "f1", "auc"]
+    assert scores == pytest.approx({name: metrics[f"test_{name}"] for name in scores})
+
+
+@pytest.mark.once
 def test_the_compilation_cache_mends_itself_and_is_off_outside_a_command(tmp_path, monkeypatch, recwarn):
     monkeypatch.setattr(cache, "folder", lambda: tmp_path / "xla")
 
@@ -160,6 +181,10 @@ def test_the_compilation_cache_mends_itself_and_is_off_outside_a_command(tmp_pat
         ("train train.npz --start-from run --out run --overwrite", "would overwrite"),
         ("train train.npz --config train.npz", "cannot be read"),
         ("train train.npz --test 1.5", "between 0 and 1"),
+        ("train train.npz --tau 20,5", "the shortest and the longest"),
+        ("train train.npz --pieces 100", "one continuous recording"),
+        ("train train.npz --augment jitter=2", "Each option of --augment"),
+        ("train train.npz --class-weight up=2", "'left', 'right'"),
         ("crossvalidate train.npz", "--out FOLDER"),
         ("evaluate run test.npz --by side", "late"),
         ("evaluate nowhere test.npz", "not a run folder"),
@@ -176,7 +201,7 @@ def test_bad_input_exits_2_with_one_message(files, words, message, capsys, monke
 
 @pytest.mark.once
 def test_ctrl_c_exits_130_and_the_printed_command_resumes(files, tmp_path, capsys):
-    words = ["train", str(files / "train.npz"), "--out", str(tmp_path), *SMALL, "--epochs", "100"]
+    words = ["train", str(files / "train.npz"), "--out", str(tmp_path), *SMALL, "--epochs", "40"]
     process = subprocess.Popen([sys.executable, "-m", "snn_trainer", *words], stderr=subprocess.PIPE, text=True)
     while not (tmp_path / "history.npz").exists() and process.poll() is None:
         time.sleep(0.01)
@@ -184,8 +209,8 @@ def test_ctrl_c_exits_130_and_the_printed_command_resumes(files, tmp_path, capsy
     errors = process.communicate()[1]
     assert process.returncode == 130 and "Traceback" not in errors
     again = errors.split("To continue: snn-trainer ")[1].split()
-    assert [command(*again), command(*again)] == [0, 0] and read(tmp_path / "metrics.json")["epochs"] == 100
-    assert command(*again, "--epochs", 101) == 0 and "stretched" in capsys.readouterr().err
+    assert [command(*again), command(*again)] == [0, 0] and read(tmp_path / "metrics.json")["epochs"] == 40
+    assert command(*again, "--epochs", 41) == 0 and "stretched" in capsys.readouterr().err
 
 
 @pytest.mark.once

@@ -6,6 +6,8 @@ import json
 import jax
 import numpy as np
 import pytest
+from pictures import blank_pictures  # noqa: F401
+from sklearn import metrics
 
 import snn_trainer as st
 from snn_trainer.cli import main
@@ -14,7 +16,11 @@ from snn_trainer.study.folds import divide
 from snn_trainer.study.learners import Learner
 from snn_trainer.study.shuffles import shuffled
 
-pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("blank_pictures"),
+    pytest.mark.once,
+    pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning"),
+]
 
 SMALL = {"hidden": [8], "epochs": 4, "folds": 3, "progress": False}
 
@@ -60,9 +66,16 @@ def test_the_scores_are_those_of_the_out_of_fold_predictions(study):
     rows = table(out / "trials/predictions.csv")
     assert [int(row["trial"]) for row in rows] == list(range(36))
     assert [int(row["day"]) for row in rows] == session().info["day"].tolist()
+    true = [row["true"] for row in rows]
     for name in ("network", "linear"):
-        assert getattr(result, name) == pytest.approx(np.mean([row[name] == row["true"] for row in rows]))
-    assert (result.metric, result.linear, result.chance) == ("accuracy", 1.0, pytest.approx(2 / 3))
+        assert getattr(result, name) == pytest.approx(metrics.balanced_accuracy_score(true, [x[name] for x in rows]))
+    assert (result.metric, result.linear, result.chance) == ("balanced_accuracy", 1.0, 0.5)
+    assert result.linear_model == "a shrunken discriminant on counts in the window"
+    scores = {row["metric"]: row for row in table(out / "scores.csv")}
+    assert list(scores) == ["accuracy", "balanced_accuracy", "f1", "auc"] and float(scores["auc"]["linear"]) == 1
+    assert 0.85 < float(scores["f1"]["linear_low"]) < 0.95 and result.paired_over == "36 trials"
+    weights = json.loads((out / "trials/fold-0/config.json").read_text())["trainer"]["class_weight"]
+    assert weights == [1.5, 0.75]
     assert result.network > 0.9 > max(result.shuffled) and result.p_value == pytest.approx(1 / 3)
     folds = table(out / "folds.csv")
     assert np.mean([float(row["network"]) for row in folds]) == pytest.approx(result.network)
@@ -94,17 +107,16 @@ def test_finished_work_is_kept_and_other_work_is_refused(study, monkeypatch):
 def test_an_interrupted_study_resumes_to_the_same_result_and_later_folds_compile_nothing(study, tmp_path, monkeypatch):
     learn = Learner.learn
     traced = []
-    after_each_fold = []
+    before_each_fold = []
 
     def listen(event, *_, **__):
         traced.extend([event] if event.endswith("jaxpr_to_mlir_module_duration") else [])
 
     def until_the_third_fold(self, *arguments):
-        if len(after_each_fold) == 2:
+        before_each_fold.append(len(traced))
+        if len(before_each_fold) == 3:
             raise KeyboardInterrupt
-        answers = learn(self, *arguments)
-        after_each_fold.append(len(traced))
-        return answers
+        return learn(self, *arguments)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
@@ -113,7 +125,7 @@ def test_an_interrupted_study_resumes_to_the_same_result_and_later_folds_compile
             st.crossvalidate(session(), out=tmp_path, **SMALL)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert after_each_fold[0] == after_each_fold[1] > 0
+    assert before_each_fold[1] == before_each_fold[2] > 0
     # The third fold is now a new Trainer's first, so this also shows that nothing carries over between folds.
     resumed = st.crossvalidate(session(), out=tmp_path, **SMALL)
     np.testing.assert_allclose(resumed.recording.outputs, study[1].recording.outputs, atol=1e-5)
@@ -128,7 +140,8 @@ def test_one_bad_file_does_not_lose_the_others(tmp_path, capsys, monkeypatch):
     printed = capsys.readouterr()
     bad, good = json.loads(printed.out)
     assert bad["network"] is None and "bad.npz" in bad["error"] and "1 of 2 files" in printed.err
-    assert list(good) == ["file", "metric", "network", "linear", "chance"] and good["linear"] == 1
+    assert list(good)[:6] == ["file", "metric", "network", "linear", "chance", "linear_model"] and good["linear"] == 1
+    assert good["paired_over"] == "6 groups" and good["linear_interval"][1] == 1
     assert len({(row["day"], row["fold"]) for row in table(tmp_path / "cv/good/predictions.csv")}) == 6
 
 
@@ -191,7 +204,7 @@ def test_the_wiener_filter_finds_a_delayed_linear_map():
     x = np.random.default_rng(0).normal(size=(900, 3))
     y = np.roll(x[:, 0], 5) - 2 * x[:, 1]
     known, new = st.Trials.from_continuous(x, y, dt=50.0).split(0.2)
-    np.testing.assert_allclose(baseline.linear_answers(known, new, st.after(), 0)[5:, 0], y[725:], atol=0.05)
+    np.testing.assert_allclose(baseline.fitted(known, new, st.after(), 0).answers[5:, 0], y[725:], atol=0.05)
 
 
 def test_shuffles_keep_groups_and_the_course_of_a_recording():
