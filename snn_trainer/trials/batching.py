@@ -1,7 +1,9 @@
 """Gathering trials into a padded ``Batch`` of NumPy arrays. This runs before every step, so it is kept lean."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -96,9 +98,10 @@ def augmented_batch(
 def _from_spikes(spikes: Iterable[np.ndarray], store: Store, form: Form) -> SpikeList | np.ndarray:
     """Each trial's positions are used as soon as they come, while they are in the cache."""
     if form.compact and store.sparse is not None:
-        listed = np.full((form.size, store.sparse.capacity), NO_SPIKE, np.int32)
-        for slot, positions in enumerate(spikes):
-            listed[slot, : len(positions)] = positions
+        listed = _aligned((form.size, store.sparse.capacity))
+        for row, positions in zip_longest(listed, spikes, fillvalue=np.zeros(0, np.int32)):
+            row[: len(positions)] = positions
+            row[len(positions) :] = NO_SPIKE
         return SpikeList(listed, form.steps, store.channels)
     frames = _no_frames(store, form)
     for slot, positions in enumerate(spikes):
@@ -110,6 +113,12 @@ def _from_spikes(spikes: Iterable[np.ndarray], store: Store, form: Form) -> Spik
         places += positions
         np.add.at(frames.reshape(-1)[slot * store.channels :], places, frames.dtype.type(1))
     return frames
+
+
+def _aligned(shape: tuple[int, int]) -> np.ndarray:
+    """An empty int32 array that begins on a cache line. XLA would copy any other."""
+    room = np.empty(math.prod(shape) + 16, np.int32)
+    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 def _no_frames(store: Store, form: Form) -> np.ndarray:
