@@ -9,6 +9,7 @@ from . import surrogates as surrogates
 from . import tasks as tasks
 from .batch import Batch as Batch
 from .cells import ALIF as ALIF
+from .cells import IF as IF
 from .cells import LIF as LIF
 from .cells import AdLIF as AdLIF
 from .cells import Cell as Cell
@@ -18,6 +19,7 @@ from .cells import Leaky as Leaky
 from .cells import Parameter as Parameter
 from .cells import Poisson as Poisson
 from .cells import Rate as Rate
+from .cells import ReLU as ReLU
 from .cells import TsodyksLIF as TsodyksLIF
 from .cells import TwoCompartmentLIF as TwoCompartmentLIF
 from .cells.imported import SinabsLIF as SinabsLIF
@@ -27,16 +29,20 @@ from .errors import TrainingWarning as TrainingWarning
 from .exports.cpp import to_cpp as to_cpp
 from .exports.nir.exporting import to_nir as to_nir
 from .exports.nir.importing import from_nir as from_nir
+from .model.converting import from_relu as from_relu
 from .model.perturbing import Lesion as Lesion
 from .model.perturbing import Stimulus as Stimulus
 from .model.simulating import simulate as simulate
 from .networks import Conv as Conv
 from .networks import Dropout as Dropout
+from .networks import MaxPool as MaxPool
+from .networks import MeanPool as MeanPool
 from .networks import Network as Network
 from .networks import PoissonDrive as PoissonDrive
 from .networks import Population as Population
 from .networks import Projection as Projection
 from .networks import Readout as Readout
+from .networks import Residual as Residual
 from .networks import Spiking as Spiking
 from .networks import Stack as Stack
 from .networks import SumPool as SumPool

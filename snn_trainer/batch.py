@@ -38,7 +38,27 @@ class SpikeList:
         return jnp.zeros(self.shape, jnp.float32).at[step, trial, channel].add(1.0, mode="drop")
 
 
-Inputs = SpikeList | jax.Array
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StillInputs:
+    """A (B, channels) ``frame`` that is held for the (B,) ``lengths`` of the trials."""
+
+    frame: Any
+    lengths: Any
+    steps: int = field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.steps, *self.frame.shape
+
+    def dense(self) -> jax.Array:
+        return jnp.where((jnp.arange(self.steps)[:, None] < self.lengths)[..., None], self.frame, 0)
+
+
+Compact = SpikeList | StillInputs
+"""Inputs without an axis of time. Their arrays have the trials first."""
+
+Inputs = Compact | jax.Array
 """A batch's inputs in the form that they were gathered in."""
 
 
@@ -113,7 +133,7 @@ class Batch:
         (4, 2, [0.5, 2.0], [True, False])
     """
 
-    _inputs: Any  # A SpikeList, or (T, B, F) of uint8 or float.
+    _inputs: Any  # Compact, or (T, B, F) of uint8 or float.
     targets: Any
     lengths: Any
     events: dict[str, Any]
@@ -153,7 +173,7 @@ class Batch:
 
 
 def stored_inputs(batch: Batch) -> Any:
-    """The inputs in the form they were gathered in: a ``SpikeList``, or (T, B, F) of uint8 or float."""
+    """The inputs in the form they were gathered in: compact, or (T, B, F) of uint8 or float."""
     return batch._inputs
 
 
@@ -164,19 +184,16 @@ def targets_per_step(batch: Batch) -> bool:
 
 def as_floats(inputs: Any) -> jax.Array:
     """Inputs in any stored form as a float (T, B, F) array."""
-    if isinstance(inputs, SpikeList):
-        return inputs.dense()
-    inputs = jnp.asarray(inputs)
+    inputs = inputs.dense() if isinstance(inputs, Compact) else jnp.asarray(inputs)
     return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(jnp.float32)
 
 
 def map_trials(function: Callable[[Any, int], Any], batch: Batch) -> Batch:
     """Apply ``function(array, trial_axis)`` to every array of a batch."""
     inputs = batch._inputs
-    if isinstance(inputs, SpikeList):
-        inputs = replace(inputs, positions=function(inputs.positions, 0))
-    else:
-        inputs = function(inputs, 1)
+    inputs = (
+        jax.tree.map(lambda array: function(array, 0), inputs) if isinstance(inputs, Compact) else function(inputs, 1)
+    )
     return replace(
         batch,
         _inputs=inputs,

@@ -68,6 +68,8 @@ def check(circuit: Circuit) -> None:
     """Raise an ``InputError`` that says why, unless e-prop can train this circuit."""
     if any(isinstance(term, Plastic) for term in circuit.terms()):
         raise InputError(f'rule="eprop" has no trace for plastic weights, which change within a trial. {_OTHERWISE}')
+    if circuit.norms:
+        raise InputError(f'rule="eprop" learns step by step, and batch norm needs all the steps first. {_OTHERWISE}')
     for block in circuit.blocks:
         for term in block.terms():
             if (jax.tree.leaves(term) and type(term) not in (Dense, Sparse)) or block.stateful():

@@ -2,22 +2,27 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import brainpy.math as bm
 import brainstate
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ..batch import Inputs, SpikeList
-from ..circuit.core import PORT, Circuit, Program, Signals, Span, State, Trace
+from ..circuit.core import INPUT, PORT, Arrays, Block, Circuit, Port, Program, Signals, Span, State, Trace
 from ..circuit.draws import Moment
-from . import sparse_inputs
+from ..circuit.terms import Dense
+from . import sparse_inputs, timings
+from .cpu.runner import threads
 
 Carry = TypeVar("Carry")
 
-# Mapping the pages of what is stored takes a third of a large step. So there the state is stored once a stretch.
-_MANY_VALUES = 2**22
+# A large step may store its state once a stretch, and redo the rest. Whether that beats mapping the pages for all of it
+# depends on the machine, so it is timed; but a huge step needs the memory. Both count neurons x steps x trials.
+_LARGE, _HUGE = 2**22, 2**26
 _STRETCH = 8
 
 
@@ -42,10 +47,39 @@ def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
             circuit, inputs = sparse_inputs.premultiplied(circuit, inputs)
         else:
             inputs = inputs.dense()
-    # Only the state and the ports' sums are stored for the backward pass: the rest is cheaper to redo.
-    redone = partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(PORT))
     stored = span.steps * len(span.lengths) * sum(block.width for block in circuit.blocks)
-    return run_steps(circuit, inputs, state, span, redone, _STRETCH if stored > _MANY_VALUES else 0)
+    is_stretched = stored > _HUGE or (
+        stored > _LARGE and timings.measured(f"stretches {threads()}", _stretch_ratio) < 1
+    )
+    return run_steps(circuit, inputs, state, span, _redone, _STRETCH if is_stretched else 0)
+
+
+def _redone(step: Callable) -> Callable:
+    """Only the state and the ports' sums are stored for the backward pass: the rest is cheaper to work out again."""
+    return jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(PORT))
+
+
+def _stretch_ratio() -> float:
+    """The time of a gradient through two plain layers with stretches, over that without."""
+    steps, trials, width = 128, 256, 128
+    span = Span(0, steps, jnp.full(trials, steps), jnp.zeros(trials, jnp.uint32))
+
+    def total(stretch: int, weights: jax.Array, inputs: jax.Array) -> jax.Array:
+        blocks = tuple(
+            Block(_leaky_unit, width, (name,), (Port((Dense(source, weights),)),), (weights[0],), (0.0,))
+            for source, name in pairwise([INPUT, "first", "second"])
+        )
+        circuit = Circuit(width, blocks, (), counted=("second",))
+        return run_steps(circuit, inputs, circuit.rest(trials), span, _redone, stretch).counts["second"].sum()
+
+    arrays = np.full((width, width), 0.01, np.float32), np.ones((steps, trials, width), np.uint8)
+    stretched, plain = (timings.seconds(jax.grad(partial(total, size)), *arrays) for size in (_STRETCH, 0))
+    return stretched / plain
+
+
+def _leaky_unit(constants: Arrays, state: Arrays, ports: Arrays) -> tuple[Arrays, Arrays]:
+    v = ports[0] + constants[0] * (state[0] - ports[0])
+    return (v,), (v / (1 + jnp.abs(v)),)
 
 
 def run_steps(

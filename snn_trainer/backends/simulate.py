@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
-from ..batch import TRIAL_AXIS, Inputs, SpikeList
+from ..batch import TRIAL_AXIS, Compact, Inputs, SpikeList
 from ..circuit.core import Circuit, Program, Runner, Span, State, Trace
 from ..errors import InputError, whole_number
 from .loop import for_loop
@@ -44,7 +44,8 @@ def simulate(
     chunking: Chunking | None = None,
     mesh: Mesh | None = None,
 ) -> Trace:
-    """Run (steps, B, F) inputs, or a ``SpikeList``, from ``state`` or else from a circuit's rest."""
+    """Run (steps, B, F) inputs, or compact ones, from ``state`` or else from a circuit's rest."""
+    assert not getattr(circuit, "norms", ()), "A circuit with norms runs in pieces."
     chunks = chunking or Chunking()
     if isinstance(circuit, Circuit) and circuit.stateful() and chunks.remat is None:
         # A backward pass would otherwise hold every trial's weights at every step.
@@ -52,7 +53,7 @@ def simulate(
         sizes = (size for size in range(math.isqrt(steps), steps + 1) if not chunks.truncate or steps % size == 0)
         chunks = Chunking(next(sizes), chunks.truncate)
     stays_listed = backend.max_events_per_step > 0 if chunks.size(span.steps) == span.steps else backend.lists_in_chunks
-    if isinstance(inputs, SpikeList) and not stays_listed:
+    if isinstance(inputs, Compact) and not (stays_listed if isinstance(inputs, SpikeList) else backend.holds_stills):
         inputs = inputs.dense()
 
     def run(circuit: Program, inputs: Inputs, state: object, lengths: jax.Array, keys: jax.Array) -> Trace:
@@ -64,7 +65,7 @@ def simulate(
         first: Any = PartitionSpec(TRIAL_AXIS)
         second: Any = PartitionSpec(None, TRIAL_AXIS)
         states = State(first, second)
-        specs = (PartitionSpec(), first if isinstance(inputs, SpikeList) else second, states, first, first)
+        specs = (PartitionSpec(), first if isinstance(inputs, Compact) else second, states, first, first)
         results = Trace(second, first, second, states)
         run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=results, check_vma=False)
     if state is None and isinstance(circuit, Circuit):
@@ -99,7 +100,7 @@ def _in_chunks(run: Runner, circuit: Program, inputs: Inputs, state: object, spa
         return (jax.tree.map(jnp.add, counts, trace.counts), trace.state), (trace.outputs, trace.signals)
 
     parts = None
-    if not isinstance(inputs, SpikeList):
+    if not isinstance(inputs, Compact):
         parts = jnp.pad(inputs, ((0, -span.steps % size), (0, 0), (0, 0))).reshape(-1, size, *inputs.shape[1:])
     (counts, state), kept = for_loop(
         jax.checkpoint(advance, prevent_cse=False) if chunking.remat else advance,

@@ -1,10 +1,11 @@
 """Neuron equations, each written once for every back end."""
 
-from .builtin import ALIF, LIF, AdLIF, CobaLIF, CubaLIF, Leaky, Poisson, Rate, TsodyksLIF, TwoCompartmentLIF
+from .builtin import ALIF, IF, LIF, AdLIF, CobaLIF, CubaLIF, Leaky, Poisson, Rate, ReLU, TsodyksLIF, TwoCompartmentLIF
 from .protocol import Arrays, Cell, Parameter
 
 __all__ = [
     "ALIF",
+    "IF",
     "LIF",
     "AdLIF",
     "Arrays",
@@ -15,6 +16,7 @@ __all__ = [
     "Parameter",
     "Poisson",
     "Rate",
+    "ReLU",
     "TsodyksLIF",
     "TwoCompartmentLIF",
 ]

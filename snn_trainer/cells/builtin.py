@@ -7,6 +7,7 @@ None span a fixed number of steps, whatever ``dt`` is.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import ClassVar
 
 import jax
@@ -49,6 +50,34 @@ def _decay(tau: jax.Array, dt: float) -> jax.Array:
 def _reset(kind: str, v: jax.Array, spike: jax.Array, threshold: jax.Array) -> jax.Array:
     fired = stop_gradient(spike)
     return v * (1 - fired) if kind == "zero" else v - threshold * fired
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IF(Cell):
+    """Integrate-and-fire, with no leak: ``v ← v + I``, then a spike and a reset where ``v > threshold``.
+
+    ``threshold``, ``reset`` and ``surrogate`` are as for ``LIF``.
+
+    >>> state, spike = IF(reset="subtract").step({"threshold": 1.0}, {"v": 0.5}, 0.75)
+    >>> float(state["v"]), float(spike)
+    (0.25, 1.0)
+    """
+
+    threshold: Setting = 1.0
+    reset: str = "zero"
+    surrogate: Spike = _FAST_SIGMOID
+    state: ClassVar = {"v": 0.0}
+
+    def __post_init__(self) -> None:
+        one_of("reset", self.reset, ("zero", "subtract"))
+
+    def parameters(self, dt: float) -> Mapping[str, Parameter]:
+        return {"threshold": _fixed(self.threshold)}
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        v = state["v"] + current
+        spike = self.surrogate(v - constants["threshold"])
+        return {"v": _reset(self.reset, v, spike, constants["threshold"])}, spike
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -337,6 +366,8 @@ class AdLIF(Cell):
 class Leaky(Cell):
     """The readout's cell, ``v ← κ v + (1 - κ) I``, whose output is ``v``. ``tau`` defaults to 5 steps.
 
+    With ``tau=0`` it has no memory and no parameter, and sends its current as it is.
+
     >>> Leaky().step({"kappa": 0.75}, {"v": 0.0}, 1.0)
     ({'v': 0.25}, 0.25)
     """
@@ -345,14 +376,18 @@ class Leaky(Cell):
     state: ClassVar = {"v": 0.0}
     spiking = False
 
+    @property
+    def has_memory(self) -> bool:
+        return not (isinstance(self.tau, Real) and self.tau == 0)
+
     def parameters(self, dt: float) -> Mapping[str, Parameter]:
-        return {"tau": _tau("tau", 5 * dt if self.tau is None else self.tau, dt, (5, 5))}
+        return {"tau": _tau("tau", 5 * dt if self.tau is None else self.tau, dt, (5, 5))} if self.has_memory else {}
 
     def prepare(self, parameters: Arrays, dt: float) -> Arrays:
-        return {"kappa": _decay(parameters["tau"], dt)}
+        return {"kappa": _decay(parameters["tau"], dt)} if self.has_memory else {}
 
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
-        v = current + constants["kappa"] * (state["v"] - current)
+        v = current + constants["kappa"] * (state["v"] - current) if self.has_memory else current
         return {"v": v}, v
 
 
@@ -426,3 +461,18 @@ class Rate(Cell):
     def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
         v = current + constants["alpha"] * (state["v"] - current)
         return {"v": v}, _ACTIVATIONS[self.activation](v)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReLU(Cell):
+    """The unit of an ordinary network: it has no memory, and sends ``max(I, 0)``. ``from_relu`` makes it spike.
+
+    >>> ReLU().step({}, {"v": 0.0}, jnp.array([-1.0, 2.0]))[1].tolist()
+    [0.0, 2.0]
+    """
+
+    state: ClassVar = {"v": 0.0}
+    graded: ClassVar = True
+
+    def step(self, constants: Arrays, state: Arrays, current: jax.Array) -> tuple[Arrays, jax.Array]:
+        return {"v": current}, _ACTIVATIONS["relu"](current)

@@ -1,7 +1,7 @@
 """The Circuit: all that a back end sees of a network. It is a plain value, and a pytree of its weights."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -65,6 +65,14 @@ class Block:
     def stateful(self) -> list[Term]:
         return [term for term in self.terms() if type(term).rest is not Term.rest]
 
+    def reading(self, sources: Mapping[str, str]) -> "Block":
+        """The block with other signals in the place of some that its terms read."""
+
+        def rewired(term: Any) -> Term:
+            return replace(term, source=sources[term.source]) if term.source in sources else term
+
+        return replace(self, ports=tuple(replace(port, terms=tuple(map(rewired, port.terms))) for port in self.ports))
+
     def sums(self, past: Callable[[str, int], jax.Array], moment: Moment, states: Arrays = ()) -> Arrays:
         """Each port's sum, which may need broadcasting to the block's shape. ``states`` are those of its terms."""
         acting = {id(term): term.at(state) for term, state in zip(self.stateful(), states, strict=True)}
@@ -91,6 +99,23 @@ def pass_on(constants: Arrays, state: Arrays, ports: Arrays) -> tuple[Arrays, Ar
     return (), ports
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Norm:
+    """Says that a signal is standardised over all steps and trials, and multiplied by one ``scale`` a channel.
+
+    Only a whole ``Route`` with no delay may read that signal.
+    """
+
+    signal: str = static()
+    scale: jax.Array = field()  # type: ignore[misc]
+
+    def affine(self, mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each channel's factor, and what is then added."""
+        factors = self.scale * jax.lax.rsqrt(variance + 1e-5)
+        return factors, -mean * factors
+
+
 class State(NamedTuple):
     """All that a circuit carries from one step to the next."""
 
@@ -108,6 +133,7 @@ class Circuit:
         outputs: the signals that stand side by side in a Trace's outputs.
         counted, recorded: the signals that a Trace sums over time, and those that it keeps whole.
         dtype: of every signal and state.
+        norms: they reach across trials and steps, so no back end runs them: ``backends/pieces.py`` cuts the circuit.
     """
 
     channels: int = static()
@@ -116,6 +142,7 @@ class Circuit:
     counted: tuple[str, ...] = static(default=())
     recorded: tuple[str, ...] = static(default=())
     dtype: str = static(default="float32")
+    norms: tuple[Norm, ...] = ()
 
     def terms(self) -> Iterator[Term]:
         return (term for block in self.blocks for term in block.terms())

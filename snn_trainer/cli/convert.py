@@ -1,8 +1,9 @@
-"""Turn spike times, binned recordings or sampled signals into a trials file."""
+"""Turn spike times, binned recordings, sampled signals or still images into a trials file."""
 
 from argparse import ArgumentParser, Namespace
 
 from ..errors import InputError
+from .flags import sizes
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,6 +43,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--length", type=float, metavar="MS", help="cut each trial into windows of this length")
     add("--rectify", action="store_true", help="average amplitudes, where a step holds several samples")
 
+    add = parser.add_argument_group("still images, and rows of features").add_argument
+    add(
+        "--static", type=int, metavar="STEPS", help="hold each image of an IDX or .npy file, or row of a table, so long"
+    )
+    add("--image-shape", type=sizes, metavar="C,H,W", help="that of images which are stored flat")
+
     add = parser.add_argument_group("neurons that were recorded apart").add_argument
     add("--join", action="store_true", help="join the sessions or trials files in SPIKES into one population")
     add("--join-by", action="append", default=[], metavar="COLUMN", help="match this too, beside the label; repeatable")
@@ -52,7 +59,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--pool", type=int, default=1, metavar="N", help="add up each N neighbouring channels")
 
     add = parser.add_argument_group("MATLAB files").add_argument
-    add("--inputs", metavar="NAME", help="the variable of binned activity or spike times, such as data.spikes")
+    add(
+        "--inputs",
+        metavar="NAME",
+        help="the variable of binned activity or spike times, such as data.spikes; with --static, columns",
+    )
     add("--axes", metavar="trial,time,channel", help="the order of its axes, where shapes do not show it")
     add("--target-times", metavar="NAME|RATE", help="the times of the targets' samples, or their rate, such as 100Hz")
 
@@ -103,6 +114,8 @@ def run(args: Namespace) -> None:
         rate=args.rate,
         length=args.length,
         rectify=args.rectify,
+        static=args.static,
+        image_shape=args.image_shape,
         target_unit=args.target_unit,
         join=args.join,
         join_by=args.join_by,

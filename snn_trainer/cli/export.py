@@ -60,12 +60,23 @@ def run(args: argparse.Namespace) -> None:
     _check_trainer(config["trainer"], args.run)
     net = load_network(args.run, backend="loop")
     if suffix in _CPP:
-        to_cpp(net, args.out, prefix="snn" if args.prefix is None else args.prefix)
+        to_cpp(net, args.out, prefix="snn" if args.prefix is None else args.prefix, **_decision(config))
     else:
         to_nir(net, args.out, for_euler=args.for_euler, target=args.target, reader_is_told=args.reader_is_told)
     print(f"Wrote {args.out}", file=sys.stderr)
     if args.target:
         print(f"Read it with nir.read, then {_LOADERS[args.target].format(seconds=net.dt / 1000)}", file=sys.stderr)
+
+
+def _decision(config: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with which a C++ file decides as the run's classifier did, if that can be told."""
+    from ..training.classifier import final_pool
+
+    trainer = config["trainer"]
+    if not trainer["classifies"] or "decide" in trainer["hooks"]:
+        return {}
+    pool = final_pool(trainer.get("pool", "auto"), trainer.get("population"), bool(config.get("labels_by_step")))
+    return {} if pool is None else {"pool": pool, "population": trainer.get("population")}
 
 
 def _check_out(out: Path, kept: list[Path]) -> None:

@@ -27,8 +27,18 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="show no progress")
 
     add = parser.add_argument_group("network and optimiser").add_argument
-    add("--hidden", type=_sizes, metavar="N[,N...]", help="neurons in each spiking layer")
-    add("--cell", choices=("adlif", "lif", "cubalif", "alif", "sinabs"), type=str.lower)
+    add("--hidden", type=sizes, metavar="N[,N...]", help="neurons in each spiking layer, after any convolutions")
+    add(
+        "--conv",
+        type=sizes,
+        metavar="N[,N...]",
+        help="begin with convolutions of so many channels, over images or rows",
+    )
+    add("--kernel", type=int, metavar="N", help="the convolutions' width; default 3")
+    shrinking = ("max", "mean", "stride", "none")
+    add("--downsample", choices=shrinking, type=str.lower, help="how each convolution's result is halved; default max")
+    add("--norm", choices=("batch", "none"), type=str.lower, help="of each hidden layer; default: batch with --conv")
+    add("--cell", choices=("adlif", "lif", "cubalif", "alif", "sinabs", "if"), type=str.lower)
     add(
         "--tau", type=_times, metavar="MS[,MS]", help="the membranes' first time constant, or a range that they keep to"
     )
@@ -52,6 +62,10 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("fine-tuning, and fitting a chip").add_argument
     add("--start-from", metavar="RUN|FILE.nir", help="go on training this network, in place of a new one")
     add("--reset", choices=("zero", "subtract", "sinabs"), help="how the neurons of FILE.nir reset, if it does not say")
+    add(
+        "--for-nir", nargs="?", const="any", choices=("any", "snntorch", "sinabs", "norse"), type=str.lower,
+        help="choose defaults that NIR, or this tool's importer, can express; and refuse before training if it cannot",
+    )  # fmt: skip
     add("--bits", type=int, metavar="N", help="train with weights that are rounded to N bits")
     add("--prune", type=float, metavar="SHARE", help="with --start-from, hold this share of the weights at zero")
 
@@ -150,7 +164,7 @@ def _words(name: str, value: object, folder: Path) -> list[str]:
     return texts if name == "trials" else [f"--{flag}={','.join(texts)}"]
 
 
-def _sizes(text: str) -> list[int]:
+def sizes(text: str) -> list[int]:
     if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", text):
         raise argparse.ArgumentTypeError(f"give sizes such as 128 or 128,64, not {text!r}")
     return [int(size) for size in text.split(",")]

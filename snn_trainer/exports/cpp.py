@@ -16,9 +16,17 @@ from ..circuit.terms import Term
 from ..errors import InputError
 from ..files import atomic
 from ..model.drivers import exported
+from .decision import Decision
 
 
-def to_cpp(net: object, path: str | os.PathLike[str] | None = None, *, prefix: str = "snn") -> str:
+def to_cpp(
+    net: object,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    prefix: str = "snn",
+    pool: str | None = None,
+    population: int | None = None,
+) -> str:
     """The network as C++ that needs no library and allocates nothing, also written to ``path`` if that is given.
 
     The file defines three ``extern "C"`` functions. The caller owns the state, and may keep several:
@@ -28,10 +36,17 @@ def to_cpp(net: object, path: str | os.PathLike[str] | None = None, *, prefix: s
     - ``void snn_step(void *state, const float *inputs, float *outputs)``: one step of ``net.dt`` ms, from (F,) inputs
       to the (K,) outputs that ``predict`` gives for that step.
 
+    For a ``Classifier``, or with ``pool``, there are two more:
+
+    - ``void snn_open_window(void *state)``: forgets the outputs so far. Call it at the window's first step.
+    - ``int snn_decide(const void *state, float *scores)``: the class that ``classify`` gives for the window so far.
+      It also writes each class's score, unless ``scores`` is null.
+
     Args:
         net: a ``Stack`` or a ``Network`` of any cells. For a BrainPy network of your own, give its ``Trainer``.
         path: where to write the source.
         prefix: takes the place of "snn" in the functions' names, so that several networks can be linked together.
+        pool, population: as for ``Classifier``, whose own are taken by default.
 
     Example:
         >>> import snn_trainer as st
@@ -42,21 +57,21 @@ def to_cpp(net: object, path: str | os.PathLike[str] | None = None, *, prefix: s
     if not (isinstance(prefix, str) and prefix.isascii() and prefix.isidentifier()):
         raise InputError(f"prefix must be a C identifier: letters, digits and _, with no digit first. Not {prefix!r}.")
     circuit, driver = exported(net)
-    source = circuit_source(circuit, driver.dt, prefix)
+    source = circuit_source(circuit, driver.dt, prefix, Decision.of(net, pool, population))
     if path is not None:
         with atomic(path) as scratch:
             scratch.write_text(source, encoding="utf-8")
     return source
 
 
-def circuit_source(circuit: Circuit, dt: float, prefix: str = "snn") -> str:
+def circuit_source(circuit: Circuit, dt: float, prefix: str = "snn", decision: Decision | None = None) -> str:
     if circuit.dtype != "float32":
         raise InputError(f"The C++ export is float32 only, and the network is {circuit.dtype}.")
     writer = _SourceWriter(circuit)
     try:
         for index, block in enumerate(circuit.blocks):
             writer.add_block(index, block)
-        return writer.source(dt, prefix)
+        return writer.source(dt, prefix, decision)
     except UnavailableError as error:
         raise InputError(f"This network cannot be written as C++: {error}.") from None
 
@@ -131,13 +146,17 @@ class _SourceWriter:
         self.definitions.append(f"const {kind} {name}[] = {{\n{rows}\n}};")
         return name
 
-    def source(self, dt: float, prefix: str) -> str:
+    def source(self, dt: float, prefix: str, decision: Decision | None) -> str:
         width = 0
         copies = []
         for name in self.circuit.outputs:
             size = self.widths[name]
             copies.append(f"memcpy(outputs + {width}, s.{self.signals[name]}.ago(0), {size} * sizeof(float));")
             width += size
+        if decision is not None:
+            self.definitions.append(decision.definitions(width))
+            self.fields.append("Window window;")
+            copies.append("pool(s.window, outputs);")
         twins = re.findall(
             r"#ifdef ST_EXPORT\n(.*?)\n#else", "".join(headers(map(type, self.circuit.terms()))), re.DOTALL
         )
@@ -148,6 +167,7 @@ class _SourceWriter:
             width=width,
             dt=dt,
             prefix=prefix,
+            deciding="" if decision is None else decision.summary(prefix, width),
             runtime=files(__package__).joinpath("runtime.h").read_text(encoding="utf-8"),
             functions="".join(map(_function, functions)),
             definitions=definitions,
@@ -155,7 +175,7 @@ class _SourceWriter:
             ports=max(1, *(block.width * len(block.ports) for block in self.circuit.blocks)),
             reset=_indented(self.reset),
             step=_indented([*self.step, "", *copies]),
-        )
+        ) + ("" if decision is None else decision.functions(prefix, width))
 
 
 def _by_neuron(arrays: Sequence[ArrayLike], width: int) -> np.ndarray:
@@ -183,7 +203,7 @@ _FILE = """\
 //   size_t {prefix}_state_size(void);   The bytes of a state, which the caller owns and aligns as a float.
 //   void {prefix}_reset(void* state);   Call it before each trial.
 //   void {prefix}_step(void* state, const float* inputs, float* outputs);
-//
+{deciding}//
 // C++11. It needs no library but C's own, allocates nothing, and writes only to the state and the outputs.
 {runtime}
 namespace {{

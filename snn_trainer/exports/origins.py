@@ -1,5 +1,6 @@
 """What a circuit's weights stand for in the network that made it, which their values alone do not say."""
 
+import jax
 import numpy as np
 
 from ..cells.imported import NirNeuron, NirOutput
@@ -43,4 +44,9 @@ def _projections(driver: Driver, block: Block, term: Term) -> list[Projection]:
     if net is None:
         return []
     into = [own for own in net.projections if net.is_rewritten or own.target == owner(block.outputs[0])]
-    return [own for own in into if not own.identity and np.array_equal(own.values, term.weights)]
+    return [own for own in into if not own.identity and _are_of(own, term.weights)]
+
+
+def _are_of(projection: Projection, weights: jax.Array) -> bool:
+    values = projection.folded(projection.values)
+    return np.array_equal(values[:, :, None] if values.ndim == 3 else values, weights)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ..errors import warn
-from ..networks import Network
+from ..networks import Network, Population
 from ..networks.graph import Edge, Graph
 
 Feeds = Mapping[str, list[bm.Variable]]
@@ -31,11 +31,16 @@ def gains(net: Network, requested: bool) -> Feeds:
     """A Network's feeds. Unasked, only weights that were drawn are scaled."""
     graph = net.graph
     feeds = {}
-    for name in (name for name, population in graph.spiking.items() if not population.cell.graded):
+    for name in (name for name, population in graph.spiking.items() if fires(population)):
         driving = [edge for edge in graph.incoming(name) if _drives(graph, edge)]
         forward = [edge for edge in driving if not graph.lag(edge)]
-        feeds[name] = [edge.projection.gain for edge in forward or driving if requested or edge.projection.is_fresh]
+        scaled = [edge.projection for edge in forward or driving if requested or edge.projection.is_fresh]
+        feeds[name] = [own.gain if own.norm is None else own.norm.scale for own in scaled]  # A norm would undo a gain.
     return feeds
+
+
+def fires(population: Population) -> bool:
+    return bool(population.cell.spiking) and not population.cell.graded
 
 
 def calibrate(

@@ -158,7 +158,9 @@ class Driver(ABC):
     def run(self, batch: Batch, mode: Mode) -> Trace:
         """A batch from rest. Counts and spikes go by the populations' names, and no state is returned."""
         self.check_rule(mode)
-        trace = self._run(*refined(batch, mode, self.substeps))
+        return self._by_population(self._run(*refined(batch, mode, self.substeps)), mode)
+
+    def _by_population(self, trace: Trace, mode: Mode) -> Trace:
         own = {name: spike_signal(name) if spike_signal(name) in trace.counts else name for name in self.spiking}
         spikes = {name: trace.signals[signal] for name, signal in own.items()} if mode.record else {}
         counts = {name: trace.counts[signal] for name, signal in own.items()}
@@ -210,8 +212,9 @@ class Driver(ABC):
 
     @property
     def graded(self) -> set[str]:
-        """Those of ``spiking`` that are rate units."""
-        return {name for name, node in self.spiking.items() if isinstance(node, Population) and node.cell.graded}
+        """Those of ``spiking`` that send a rate or a voltage."""
+        ours = {name: node for name, node in self.spiking.items() if isinstance(node, Population)}
+        return {name for name, population in ours.items() if not calibration.fires(population)}
 
     def backend(self) -> Backend:
         """The one that trains the network. It is there to be described: each run selects its own."""

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..circuit.core import INPUT, Arrays, Block, Circuit, Function, Port
-from ..circuit.terms import Route, Term
+from ..circuit.terms import Route
 from ..networks import blocks
-from ..networks.mode import Intervention, owner, spike_signal
+from ..networks.mode import Intervention, owner, product_signal, spike_signal
 from ..networks.rules import trace_signal
 
 StatePlaces = Mapping[str, tuple[str, int]]
@@ -27,7 +27,7 @@ def intervened(circuit: Circuit, interventions: Sequence[Intervention], states: 
     timed = [number for number, own in enumerate(interventions) if own.is_timed]
     if timed and circuit.channels:
         made = [blocks.passing(_DATA, circuit.channels, Route.whole(INPUT, circuit.channels))]
-        made += [_rewired(block, {INPUT: _DATA}) for block in circuit.blocks]
+        made += [block.reading({INPUT: _DATA}) for block in circuit.blocks]
     # Projections come first, while all signals have their names, and lesions of populations last.
     for number, own in sorted(
         enumerate(interventions), key=lambda item: ("->" not in item[1].target, item[1].is_lesion)
@@ -64,7 +64,7 @@ def _stimulate(made: list[Block], name: str, state: int | None, amounts: Any, ga
     stimulus = Port((), amounts)
     if gate is not None:
         signal = f"{name}:stimulus {number}"
-        made.insert(0, replace(blocks.scaling(signal, INPUT, amounts), ports=(gate,)))
+        made.insert(0, blocks.scaling(signal, gate.terms[0], amounts))
         stimulus = Port((Route.whole(signal, len(amounts)),))
     index = _sender(made, name)
     block = made[index]
@@ -88,17 +88,19 @@ def _silence(made: list[Block], name: str, amounts: Any, gate: Port | None, numb
 def _cut(made: list[Block], source: str, target: str, amounts: Any, gate: Port | None) -> None:
     """The target reads other signals in place of those that come from the source."""
     index = _sender(made, target)
-    signals = sorted({term.source for term in made[index].terms() if owner(term.source or "") == source})
+    products = product_signal(f"{source}->{target}", "")
+    readers = [i for i, block in enumerate(made) if i == index or block.outputs[0].startswith(products)]
+    signals = sorted({term.source for i in readers for term in made[i].terms() if owner(term.source or "") == source})
     cut = {signal: f"{signal}:cut {target}" for signal in signals}
     traces = trace_signal(f"{source}->{target}", "pre", "")
-    made[:] = [_rewired(x, cut) if i == index or x.outputs[0].startswith(traces) else x for i, x in enumerate(made)]
+    made[:] = [x.reading(cut) if i in readers or x.outputs[0].startswith(traces) else x for i, x in enumerate(made)]
     for signal in signals:
         made.insert(0 if signal == INPUT else _sender(made, signal) + 1, _silenced(cut[signal], signal, amounts, gate))
 
 
 def _silenced(name: str, source: str, amounts: Any, gate: Port | None) -> Block:
     if gate is None:
-        return blocks.scaling(name, source, 1 - amounts)
+        return blocks.scaling(name, Route.whole(source, len(amounts)), 1 - amounts)
     return Block(_unless_gated, len(amounts), (name,), (Port((Route.whole(source, len(amounts)),)), gate), (amounts,))
 
 
@@ -112,10 +114,3 @@ def _sender(made: list[Block], signal: str) -> int:
 
 def _sent(made: list[Block], *signals: str) -> Iterator[str]:
     return (signal for signal in signals if any(signal in block.outputs for block in made))
-
-
-def _rewired(block: Block, sources: Mapping[str, str]) -> Block:
-    def rewired(term: Any) -> Term:
-        return replace(term, source=sources[term.source]) if term.source in sources else term
-
-    return replace(block, ports=tuple(replace(port, terms=tuple(map(rewired, port.terms))) for port in block.ports))

@@ -15,11 +15,12 @@ from .. import fingerprints, process
 from ..backends import eprop
 from ..backends.packing import packed
 from ..backends.packs import PackedVariables
+from ..backends.pieces import Statistics, run_in_pieces
 from ..backends.select import Backend, select
 from ..backends.simulate import simulate
 from ..backends.stream import Streamed
 from ..batch import Batch, Inputs
-from ..circuit.core import Circuit, Span, Trace
+from ..circuit.core import Circuit, Signals, Span, Trace
 from ..circuit.named_state import Names, Place, leaves_of, whole
 from ..errors import InputError
 from ..networks import Network, paths
@@ -32,6 +33,7 @@ from . import identity
 from .calibration import Feeds
 from .driver import Driver, Meter
 from .interventions import intervened
+from .substeps import refined
 
 _DENSEST_FOR_XLA = 0.01  # Of a masked matrix that is run as a list. XLA visits the synapses of silent neurons too.
 
@@ -59,7 +61,8 @@ class NetworkDriver(Driver):
         }
         self.transient = []
         self.width = net.graph.output_width()
-        self._counts: tuple[Any, Any] = None, None  # What was compiled for calibration, after its fingerprint.
+        self._meter: tuple[Any, Any] = None, None  # What was compiled for calibration, after its fingerprint.
+        self._measured: tuple[int, ...] = ()
 
     @property
     def requested(self) -> str:  # type: ignore[override]
@@ -97,7 +100,8 @@ class NetworkDriver(Driver):
         structure = self.requested, jax.tree.structure(circuit)
         if structure not in known:
             known[structure] = select(self.requested, circuit).name
-        blocks = {owner(block.outputs[0]): i for i, block in enumerate(circuit.blocks) if block.rest}
+        # A population comes before any pool with a state that bears its name.
+        blocks = {owner(block.outputs[0]): i for i, block in reversed(list(enumerate(circuit.blocks))) if block.rest}
         places = {path: (blocks[name], place) for path, (name, place) in self._places.items()}
         streamed = Streamed.of(known[structure], circuit, places)
         return lambda _: streamed._replace(names=streamed.names | self._plastic_names(circuit))
@@ -165,20 +169,44 @@ class NetworkDriver(Driver):
         return self.net.selected_backend()
 
     def _run(self, inputs: Inputs, span: Span, mode: Mode) -> Trace:
+        trace, statistics = self._run_and_measure(inputs, span, mode)
+        for index in statistics if mode.learns_statistics else ():
+            self.net.graph.norms[index].follow(statistics[index])
+        return trace
+
+    def _run_and_measure(self, inputs: Inputs, span: Span, mode: Mode) -> tuple[Trace, dict[int, Statistics]]:
+        """With the statistics of each norm that goes by the batch's, by its projection's number."""
         self.net.check_inputs((*inputs.shape[:2], inputs.shape[2] - mode.gates))
         circuit = self._quickest(mode)
         backend = select(self.requested, circuit)
-        if mode.rule == "eprop":
-            backend = eprop.on(backend)
         if mode.learner is not None:
-            return mode.learner(backend, circuit, inputs, span)
-        return simulate(backend, circuit, inputs, span, chunking=mode.chunking, mesh=mode.mesh)
+            return mode.learner(backend, circuit, inputs, span), {}
+        if mode.rule == "eprop":
+            return simulate(eprop.on(backend), circuit, inputs, span, mesh=mode.mesh), {}
+        run = partial(simulate, backend, chunking=mode.chunking, mesh=mode.mesh)
+        trace, found = run_in_pieces(run, circuit, inputs, span)
+        signals = {index: self.net.graph.norm_signal(index) for index in self.net.graph.norms}
+        return trace, {index: found[signal] for index, signal in signals.items() if signal in found}
+
+    def calibrate(self, batch: Batch, share: float | None = None, requested: bool = False) -> None:
+        """The norms that may be rescaled go by this batch's statistics meanwhile, and keep those."""
+        graph = self.net.graph
+        self._measured = tuple(i for i in graph.norms if requested or graph.edges[i].projection.is_fresh)
+        super().calibrate(batch, share, requested)
+        for index, statistics in self._meter[1](batch)[1].items() if self._measured else ():
+            graph.norms[index].start_from(statistics)
 
     def _metered(self, batch: Batch) -> tuple[Feeds, Meter]:
-        fingerprint = self.fingerprint(), self.rehearse(), jax.tree.flatten(jax.tree.map(jax.typeof, batch))
-        if self._counts[0] != fingerprint:
-            self._counts = fingerprint, _reading_variables(lambda batch: self.run(batch, Mode()).counts, batch)
-        return {}, partial(self._counts[1], batch)
+        mode = Mode(measured=self._measured)
+
+        def meter(batch: Batch) -> tuple[Signals, dict[int, Statistics]]:
+            trace, statistics = self._run_and_measure(*refined(batch, mode, self.substeps))
+            return self._by_population(trace, mode).counts, statistics
+
+        fingerprint = self.fingerprint(), self.rehearse(), mode, jax.tree.flatten(jax.tree.map(jax.typeof, batch))
+        if self._meter[0] != fingerprint:
+            self._meter = fingerprint, _reading_variables(meter, batch)
+        return {}, lambda: self._meter[1](batch)[0]
 
 
 def _reading_variables(function: Callable[[Batch], Any], like: Batch) -> Callable[[Batch], Any]:

@@ -52,6 +52,8 @@ class LinearReadout:
                     f"{what} solves for a full matrix of free weights, and {own!r} is sparse, masked, rounded, plastic "
                     "or under Dale's law."
                 )
+            if own.norm is not None:
+                raise InputError(f"{what} solves for a full matrix of free weights, which needs no norm on {own!r}.")
         self.variables = [own.W for own in projections] + [population.bias] * self._has_bias
         self._gains = [own.gain for own in projections] + [None] * self._has_bias
         self.size = sum(own.sizes[0] for own in projections) + self._has_bias

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ..backends.simulate import Chunking
-from ..batch import Batch, Inputs, SpikeList, stored_inputs
+from ..batch import Batch, Inputs, SpikeList, StillInputs, stored_inputs
 from ..circuit.core import Span, Trace
 from ..networks.mode import Mode
 
@@ -17,7 +17,10 @@ def refined(batch: Batch, mode: Mode, substeps: int) -> tuple[Inputs, Span, Mode
     if gates := [own.gate(batch)[..., None] for own in mode.interventions if own.is_timed]:
         inputs = jnp.concatenate([batch.inputs, *gates], axis=2)
     if substeps > 1:
-        inputs = jnp.repeat(inputs.dense() if isinstance(inputs, SpikeList) else inputs, substeps, axis=0)
+        if isinstance(inputs, StillInputs):
+            inputs = StillInputs(inputs.frame, inputs.lengths * substeps, inputs.steps * substeps)
+        else:
+            inputs = jnp.repeat(inputs.dense() if isinstance(inputs, SpikeList) else inputs, substeps, axis=0)
         chunks = (steps and steps * substeps for steps in (mode.chunking.remat, mode.chunking.truncate))
         mode = replace(mode, chunking=Chunking(*chunks))
     keys = jnp.arange(batch.size, dtype=jnp.uint32) if mode.keys is None else mode.keys

@@ -1,7 +1,7 @@
 """The functions of a network's blocks. Equal ones compare equal, so that their traces and kernels are used again."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -104,14 +104,14 @@ def passing(name: str, width: int, term: Term) -> Block:
     return Block(pass_on, width, (name,), (Port((term,)),))
 
 
-def scaling(name: str, source: str, factors: jax.Array) -> Block:
-    """Sends a signal times (width,) factors."""
-    return Block(_scaled, len(factors), (name,), (Port((Route.whole(source, len(factors)),)),), (factors,))
+def scaling(name: str, term: Term, factors: jax.Array) -> Block:
+    """Sends a term times (width,) factors."""
+    return Block(_scaled, len(factors), (name,), (Port((term,)),), (factors,))
 
 
 def shifting(name: str, source: str, factors: jax.Array, offsets: jax.Array) -> Block:
-    """The same, plus (width,) offsets."""
-    return replace(scaling(name, source, factors), function=_shifted, constants=(factors, offsets))
+    """Sends a signal times (width,) factors, plus as many offsets."""
+    return Block(_shifted, len(factors), (name,), (Port((Route.whole(source, len(factors)),)),), (factors, offsets))
 
 
 def dropped(constants: Arrays, state: Arrays, ports: Arrays) -> Step:

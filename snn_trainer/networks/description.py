@@ -13,9 +13,11 @@ from ..surrogates import Surrogate
 from .drive import PoissonDrive
 from .layers import Conv, Layer, Readout, Spiking
 from .network import Network
+from .pools import MaxPool, MeanPool, SumPool
 from .population import Population
 from .projection import Projection
-from .relays import Dropout, SumPool
+from .relays import Dropout, Relay
+from .residual import Residual
 from .stack import Stack
 from .wiring import Wiring
 
@@ -23,7 +25,7 @@ Json = dict[str, Any]
 
 # Run folders hold these names, whatever the classes come to be called.
 _LAYERS: dict[str, Any] = {"Spiking": Spiking, "Readout": Readout, "Conv": Conv}
-_RELAYS: dict[str, Any] = {"Dropout": Dropout, "SumPool": SumPool}
+_RELAYS: dict[str, Any] = {"Dropout": Dropout, "SumPool": SumPool, "MeanPool": MeanPool, "MaxPool": MaxPool}
 _HOMES = ("..cells", "..surrogates", "..cells.imported", "..plasticity")
 _SCALINGS = ("input_scaling", "output_scaling")
 _BY_HAND = "Build it in Python and call trainer.restore(run)."
@@ -40,9 +42,7 @@ def describe(net: Network) -> Json:
     parts = (net, *net.graph.parts())
     described["rewritten"] = sorted({f"{type(part).__name__}.{name}" for part in parts for name in part.overrides()})
     if isinstance(net, Stack):
-        return described | {
-            "layers": [_layer(layer) if layer.projections else layer.settings() for layer in net.layers]
-        }
+        return described | {"layers": list(map(_layer, net.layers))}
     return described | {
         "inputs": net.graph.inputs,
         "populations": [{"name": name, **_population(population)} for name, population in net.populations.items()],
@@ -73,7 +73,7 @@ def rebuild(described: Json, backend: str) -> Network:
 def _population(population: Population) -> Json:
     return {
         "size": population.size if len(population.shape) == 1 else population.shape,
-        "cell": _encoded(population.cell),
+        "cell": encoded(population.cell),
         "frozen": sorted(population.frozen),
         "excitatory": None if population.signs is None else float(np.mean(population.signs > 0)),
         "noise": population.noise,
@@ -96,11 +96,12 @@ def _projection(projection: Projection) -> Json:
         **{name: getattr(projection, name) for name in ("source", "target", "port", "trained", "bits", "identity")},
         "groups": projection.groups,
         "mask": projection.mask is not None,
-        "delay": _encoded(projection.delay_setting),
+        "delay": encoded(projection.delay_setting),
         "via": [relay.settings() for relay in projection.via],
         **_geometry(projection),
         **_synapses(projection),
-        **({} if projection.plasticity_rule is None else {"plasticity": _encoded(projection.plasticity_rule)}),
+        **_norm(projection),
+        **({} if projection.plasticity_rule is None else {"plasticity": encoded(projection.plasticity_rule)}),
     }
 
 
@@ -110,7 +111,12 @@ def _rebuilt_projection(mask: bool, delay: object, via: list[Json], **options: A
 
 
 def _geometry(projection: Projection) -> Json:
-    return dict(zip(("kernel", "stride", "padding", "dilation"), projection.kernel or (), strict=False))
+    pairs = zip(("kernel", "stride", "padding", "dilation"), projection.kernel or (), strict=False)
+    return {name: pair[1] if len(projection.source_shape) == 2 else pair for name, pair in pairs}
+
+
+def _norm(projection: Projection) -> Json:
+    return {} if projection.norm is None else {"norm": "batch"}
 
 
 def _synapses(projection: Projection, prefix: str = "") -> Json:
@@ -131,18 +137,23 @@ def _open_mask(projection: Projection, is_masked: bool) -> None:
         projection.mask = np.ones(projection.W.shape, bool)
 
 
-def _layer(layer: Layer) -> Json:
+def _layer(layer: Layer | Relay | Residual) -> Json:
+    if isinstance(layer, Relay):
+        return layer.settings()
+    if isinstance(layer, Residual):
+        shortcut = None if layer.shortcut is None else _layer(layer.shortcut)
+        return {"kind": "Residual", "layers": list(map(_layer, layer.layers)), "join": layer.join, "shortcut": shortcut}
     kind = next(name for name, own in _LAYERS.items() if isinstance(layer, own))
     into, *recurrent = layer.projections
     described = {"kind": kind, "inputs": layer.inputs, **_population(layer), "mask": layer.mask is not None}
-    described |= {"bits": into.bits, "delay": _encoded(into.delay_setting), **_synapses(into)}
+    described |= {"bits": into.bits, "delay": encoded(into.delay_setting), **_synapses(into), **_norm(into)}
     if into.kernel is not None:
         return described | {"inputs": into.source_shape, **_geometry(into)}
     if not layer.spiking:
         del described["excitatory"]
         return described
     for own in recurrent:
-        described |= {"recurrent_bits": own.bits, "recurrent_delay": _encoded(own.delay_setting)}
+        described |= {"recurrent_bits": own.bits, "recurrent_delay": encoded(own.delay_setting)}
         described |= _synapses(own, "recurrent_")
     return described | {"recurrent": bool(recurrent), "recurrent_mask": layer.recurrent_mask is not None}
 
@@ -150,6 +161,9 @@ def _layer(layer: Layer) -> Json:
 def _rebuilt_layer(kind: str, **options: Any) -> Any:
     if kind in _RELAYS:
         return _RELAYS[kind](**options)
+    if kind == "Residual":
+        shortcut = options["shortcut"] and _rebuilt_layer(**options["shortcut"])
+        return Residual(*(_rebuilt_layer(**own) for own in options["layers"]), join=options["join"], shortcut=shortcut)
     if "kernel" in options:
         options["channels"] = options.pop("size")[0]
     options |= {name: _decoded(options[name]) for name in ("delay", "recurrent_delay") if name in options}
@@ -166,16 +180,16 @@ def _rebuilt_layer(kind: str, **options: Any) -> Any:
     return layer
 
 
-def _encoded(value: object) -> Any:
+def encoded(value: object) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, tuple):
-        return {"tuple": list(map(_encoded, value))}
+        return {"tuple": list(map(encoded, value))}
     if isinstance(value, list) or hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     kind = type(value)
     if dataclasses.is_dataclass(value) and kind.__module__.startswith("snn_trainer."):
-        fields = {field.name: _encoded(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        fields = {field.name: encoded(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {"class": kind.__name__, **fields}
     settings = {k: v for k, v in getattr(value, "__dict__", {}).items() if isinstance(v, bool | int | float | str)}
     return {"custom": getattr(value, "__name__", kind.__name__), **settings}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ..circuit.core import INPUT, Block, Circuit
@@ -12,7 +13,8 @@ from ..circuit.geometry import Shape
 from ..circuit.terms import Route, Term
 from ..errors import InputError, one_of, whole_number
 from . import blocks
-from .mode import Mode, spike_signal, state_signal
+from .mode import Mode, product_signal, spike_signal, state_signal
+from .norm import BatchNorm
 from .part import Part
 from .population import Population
 from .projection import Projection
@@ -47,7 +49,7 @@ class Graph:
     """The structure of a network. Populations step in their order.
 
     A population draws its noise from the random stream after that of its dropout. The input counts as being at
-    ``input_position``.
+    ``input_position``. ``holders`` are the parts that only hold others, as a residual block does.
     """
 
     inputs: Shape
@@ -59,6 +61,7 @@ class Graph:
     input_position: int
     input_scaling: Scaling | None = None
     output_scaling: Scaling | None = None
+    holders: tuple[Part, ...] = ()
 
     @property
     def spiking(self) -> dict[str, Population]:
@@ -69,13 +72,22 @@ class Graph:
         return [edge for edge in self.edges if edge.projection.plasticity_rule is not None]
 
     @property
+    def norms(self) -> dict[int, BatchNorm]:
+        """By the number of their edge."""
+        return {index: norm for index, edge in enumerate(self.edges) if (norm := edge.projection.norm) is not None}
+
+    def norm_signal(self, index: int) -> str:
+        return product_signal(self.edges[index].name, index)
+
+    @property
     def is_rewritten(self) -> bool:
         """Whether a subclass has changed what one of the parts does in a step, which no circuit would know."""
         return any(part.overrides() & _STEP for part in self.parts())
 
     def parts(self) -> list[Part]:
         relays = [relay for edge in self.edges for relay in edge.via]
-        return [*self.populations.values(), *(edge.projection for edge in self.edges), *relays, *self.output_via]
+        projections = [edge.projection for edge in self.edges]
+        return [*self.populations.values(), *projections, *relays, *self.output_via, *self.holders]
 
     def incoming(self, name: str) -> list[Edge]:
         return [edge for edge in self.edges if edge.target == name]
@@ -107,11 +119,19 @@ class Graph:
             name: {port: [] for port in population.cell.ports} for name, population in self.populations.items()
         }
         last: list[Block] = []
+        products: dict[str, list[Block]] = {name: [] for name in self.populations}
+        by_batch = {
+            index: norm for index, norm in self.norms.items() if mode.learns_statistics or index in mode.measured
+        }
         # Those with a lag come last, as a layer's recurrence follows its input.
         for index, edge in sorted(enumerate(self.edges), key=lambda item: self.lag(item[1])):
             signal = self._carried(index, edge, mode, onward[edge.source])
             delay = self.lag(edge) + edge.projection.fixed_steps()
-            term = edge.projection.term(signal, delay, mode.sparse_below)
+            term = edge.projection.term(signal, delay, mode.sparse_below, folds_norm=index not in by_batch)
+            if index in by_batch:
+                width = self.populations[edge.target].size
+                products[edge.target].append(blocks.passing(self.norm_signal(index), width, term))
+                term = Route.whole(self.norm_signal(index), width)
             if edge.projection.plasticity_rule is not None:
                 term = self._plastic(edge, term, mode, last)
             terms[edge.target][edge.port].append(term)
@@ -123,13 +143,18 @@ class Graph:
                 terms[name][port].append(term)
             ports = terms[name].values()
             kept = tuple(state for state in population.cell.state if f"{name}.{state}" in mode.states)
-            made += [population.block(name, list(map(tuple, ports)), kept=kept), *onward[name]]
+            block = population.block(name, list(map(tuple, ports)), kept=kept)
+            for edge in (self.edges[index] for index in self.norms if index not in by_batch):
+                if edge.target == name:
+                    block = _with_more_bias(block, population.cell.ports.index(edge.port), edge.projection.shifts())
+            made += [*products[name], block, *onward[name]]
         once = {block.outputs: block for block in (*made, *last)}  # Projections from one source may share a relay.
         sent = {signal for signals in once for signal in signals}
         counted = tuple(spike_signal(name) if spike_signal(name) in sent else name for name in self.spiking)
         recorded = (*(counted if mode.record else ()), *map(state_signal, mode.states))
         channels = math.prod(self.inputs)
-        return Circuit(channels, tuple(once.values()), outputs, counted, recorded, self.dtype.name)
+        norms = tuple(norm.of(self.norm_signal(index)) for index, norm in by_batch.items())
+        return Circuit(channels, tuple(once.values()), outputs, counted, recorded, self.dtype.name, norms)
 
     def third_factor(self, edge: Edge) -> Route | None:
         """From the signal that a rule names to each of the target's neurons."""
@@ -187,10 +212,15 @@ class Graph:
             made.append(self.input_scaling.block(INPUT))
             signal = made[-1].outputs[0]
         for place, relay in enumerate(via):
-            block = relay.block(
-                signal, self.shape(source, via[:place]), self.stream(source, via[:place]), mode, self.dtype
-            )
-            if block is not None:
-                made.append(block)
-                signal = block.outputs[0]
+            shape, stream = self.shape(source, via[:place]), self.stream(source, via[:place])
+            if own := relay.blocks(signal, shape, stream, mode, self.dtype):
+                made += own
+                signal = own[-1].outputs[0]
         return signal
+
+
+def _with_more_bias(block: Block, place: int, shifts: jax.Array) -> Block:
+    ports = list(block.ports)
+    bias = ports[place].bias
+    ports[place] = replace(ports[place], bias=shifts if bias is None else bias + shifts)
+    return replace(block, ports=tuple(ports))

@@ -19,6 +19,7 @@ from ..errors import InputError, whole_number
 from . import delays
 from . import weights as shaping
 from .delays import DelaySetting
+from .norm import BatchNorm
 from .part import Bounds
 from .population import Population
 from .projection import Projection
@@ -35,6 +36,7 @@ _SHOWN = {
     "receivers": (0, "receivers"),
     "delays": (0, "delays"),
     "line": (0, "line"),
+    "norm": (0, "norm"),
     "V": (1, "W"),
     "recurrent_mask": (1, "mask"),
     "recurrent_senders": (1, "senders"),
@@ -50,6 +52,7 @@ class Layer(Population):
     weights, recurrent_weights: those in effect, (from, to). Read and assign these rather than the variables.
     W, gain, V, bias: the variables: ``weights = gain * W``, and ``V`` is None without recurrence.
     delay, recurrent_delay: in ms.
+    norm: the ``BatchNorm`` on its input weights, or None.
     projections: the one from the layer's input and, if it is recurrent, the one from itself.
     """
 
@@ -59,6 +62,7 @@ class Layer(Population):
     mask: bm.Variable | None
     recurrent_mask: bm.Variable | None
     bits: int | None
+    norm: BatchNorm | None
     inputs: int
     projections: tuple[Projection, ...] = ()
 
@@ -191,7 +195,8 @@ class Layer(Population):
         return True
 
     def _repr(self, *details: object) -> str:
-        return f"{type(self).__name__}({', '.join(map(str, details))})"
+        norm = [] if self.norm is None else ["batch norm"]
+        return f"{type(self).__name__}({', '.join(map(str, [*details, *norm]))})"
 
 
 class Spiking(Layer):
@@ -211,6 +216,7 @@ class Spiking(Layer):
         weights, recurrent_weights, bias: initial values, (from, to), dense or SciPy's sparse. They are never rescaled.
         delay, recurrent_delay: in ms. A ``Parameter`` is learned, one for each source neuron.
         bits: the weights in effect are rounded to this many bits, in training too.
+        norm: "batch" standardises ``x @ weights`` for each neuron, before the bias and the recurrence are added.
 
     >>> import snn_trainer as st
     >>> layer = st.Spiking(3, 8, st.LIF(), recurrent=True, self_connections=False)
@@ -241,6 +247,7 @@ class Spiking(Layer):
         delay: DelaySetting = 0.0,
         recurrent_delay: DelaySetting | None = None,
         bits: int | None = None,
+        norm: str | None = None,
     ) -> None:
         inputs = whole_number("inputs", inputs)
         size = whole_number("size", size)
@@ -256,7 +263,7 @@ class Spiking(Layer):
         shaping.check_room((size * recurrent, size), recurrent_connect, recurrent_weights)
         self._also_frozen = ("W", "V", "delay") if recurrent else ("W", "delay")
         super().__init__(size, cell, excitatory=excitatory, noise=noise, frozen=frozen, bias=bias)
-        self._connect((inputs,), weights=weights, connect=connect, mask=mask, delay=delay, bits=bits)
+        self._connect((inputs,), weights=weights, connect=connect, mask=mask, delay=delay, bits=bits, norm=norm)
         if recurrent:
             wiring = {"connect": recurrent_connect, "mask": recurrent_mask, "self_connections": self_connections}
             delay = 0.0 if recurrent_delay is None else recurrent_delay
@@ -272,9 +279,9 @@ class Readout(Layer):
 
     Args:
         inputs, size: the number of input channels, and of outputs.
-        tau: the time constant in ms, from which training starts; 5 steps by default.
+        tau: the time constant in ms, from which training starts; 5 steps by default. With 0 the layer is linear.
         cell: other equations, in place of ``tau``.
-        connect, mask, frozen, weights, bias, delay, bits: as for ``Spiking``.
+        connect, mask, frozen, weights, bias, delay, bits, norm: as for ``Spiking``.
 
     >>> import snn_trainer as st
     >>> st.Readout(8, 2, tau=20.0).tau.tolist()
@@ -298,12 +305,13 @@ class Readout(Layer):
         bias: ArrayLike | None = None,
         delay: DelaySetting = 0.0,
         bits: int | None = None,
+        norm: str | None = None,
     ) -> None:
         if cell is not None and tau is not None:
             raise InputError("Give a Readout either tau or a cell, not both.")
         inputs = whole_number("inputs", inputs)
         super().__init__(whole_number("size", size), Leaky(tau=tau) if cell is None else cell, frozen=frozen, bias=bias)
-        self._connect((inputs,), weights=weights, connect=connect, mask=mask, delay=delay, bits=bits)
+        self._connect((inputs,), weights=weights, connect=connect, mask=mask, delay=delay, bits=bits, norm=norm)
         self._finish()
 
     def __repr__(self) -> str:
@@ -316,17 +324,20 @@ class Conv(Layer):
     Images come and go flat, in the order (channel, y, x). A channel's neurons share their bias and cell parameters.
 
     Args:
-        inputs: the (channels, height, width) that come.
+        inputs: the (channels, height, width) that come; or (channels, length), for a convolution in one dimension.
         channels: the number that go. ``shape`` is the whole image, and ``size`` its number of neurons.
-        kernel, stride, padding, dilation: each one number or (height, width). ``padding`` may be "same".
+        kernel, stride, padding, dilation: each one number or (height, width). ``padding`` may be "same" and, in one
+            dimension, (before, after).
         cell: the neuron's equations; ``AdLIF()`` by default.
-        weights, mask: of shape (to, from, height, width).
-        excitatory, frozen, noise, bias, delay, bits: as for ``Spiking``. Dale's law goes by channel.
+        weights, mask: of shape (to, from, height, width), or (to, from, length).
+        excitatory, frozen, noise, bias, delay, bits, norm: as for ``Spiking``. Dale's law and the norm go by channel.
 
     >>> import snn_trainer as st
     >>> layer = st.Conv((2, 34, 34), 16, 5, stride=2, cell=st.LIF())
     >>> layer.shape, layer.size, layer.weights.shape
     ((16, 15, 15), 3600, (16, 2, 5, 5))
+    >>> st.Conv((8, 200), 16, 5).shape
+    (16, 196)
     """
 
     _also_frozen = ("W", "delay")
@@ -349,12 +360,14 @@ class Conv(Layer):
         bias: ArrayLike | None = None,
         delay: DelaySetting = 0.0,
         bits: int | None = None,
+        norm: str | None = None,
     ) -> None:
         image = geometry.checked_image("inputs", inputs)
         window = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
-        shape = Geometry.of(kernel, stride, padding, dilation).result(image, whole_number("channels", channels))
+        sliding = Geometry.of(kernel, stride, padding, dilation, axes=len(image) - 1)
+        shape = sliding.result(image, whole_number("channels", channels))
         super().__init__(shape, cell, excitatory=excitatory, noise=noise, frozen=frozen, bias=bias)
-        self._connect(image, weights=weights, mask=mask, delay=delay, bits=bits, **window)
+        self._connect(image, weights=weights, mask=mask, delay=delay, bits=bits, norm=norm, **window)
         self._finish()
 
     def __repr__(self) -> str:

@@ -61,6 +61,7 @@ class Mode:
         rule: "bptt", "eprop" for the same values with that rule's gradient, or "force".
         learner: under "force", runs the circuit on a back end, given those, the inputs and the span.
         sparse_below: the share of a masked matrix up to which it is run as a list of synapses.
+        measured: the projections, by number, whose norms go by the batch's statistics outside training too.
 
     >>> Mode(training=True).noisy
     True
@@ -78,11 +79,17 @@ class Mode:
     rule: str = "bptt"
     learner: Callable[..., Any] | None = None
     sparse_below: float = 0.0
+    measured: tuple[int, ...] = ()
 
     @property
     def gates(self) -> int:
         """How many of the input's last channels are the gates of interventions."""
         return sum(own.is_timed for own in self.interventions)
+
+    @property
+    def learns_statistics(self) -> bool:
+        """Whether every norm goes by the batch's statistics, and its running ones follow them."""
+        return self.training and self.rule != "force"
 
     @property
     def noisy(self) -> bool:
@@ -97,6 +104,11 @@ def state_signal(path: str) -> str:
 def spike_signal(name: str) -> str:
     """The signal that carries the spikes of a population which sends something else."""
     return f"{name}:spikes"
+
+
+def product_signal(edge: str, number: object) -> str:
+    """The signal that carries what a projection delivers to its batch norm."""
+    return f"{edge}:product {number}"
 
 
 def owner(signal: str) -> str:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..backends.pieces import piece_numbers
 from ..backends.select import BACKENDS, Backend, select
 from ..backends.simulate import simulate
 from ..batch import as_floats
@@ -37,7 +38,7 @@ class Network(Part):
     """Populations that step in the order given, and projections between them: feedback, skips, delays and all.
 
     Args:
-        inputs: the number of input channels, which may be 0, or an image's (channels, height, width).
+        inputs: the number of input channels, which may be 0, or (channels, height, width), or (channels, length).
         populations: by name. "input" stands for the network's input.
         projections: a list of ``Projection``.
         outputs: the population whose output is the network's, or several, which then stand side by side. A
@@ -131,7 +132,7 @@ class Network(Part):
 
     @property
     def inputs(self) -> geometry.Shape:
-        """The shape of one step's input: (F,), or (channels, height, width)."""
+        """The shape of one step's input: (F,), (channels, length), or (channels, height, width)."""
         return self._graph.inputs
 
     @property
@@ -306,6 +307,8 @@ class Network(Part):
                 incoming = [edge.projection for edge in graph.incoming(name)]
                 population.draw(np.random.default_rng([self.seed, index]), incoming)
                 jax.eval_shape(population.try_step)  # A faulty cell is refused now, not inside a compiled step.
+        if graph.norms:  # Refuses a norm inside a loop.
+            piece_numbers(jax.eval_shape(partial(graph.circuit, Mode(training=True))))
         for edge in graph.edges:
             edge.projection.place(edge.source, edge.target, edge.port, graph.lag(edge), edge.via)
         rows = [
@@ -412,7 +415,7 @@ def _signs(graph: Graph, edge: Edge) -> np.ndarray | None:
     source = graph.populations.get(edge.source)
     signs = None if source is None else source.signs
     shape = graph.shape(edge.source, edge.via)
-    if signs is not None and len(shape) == 3:
+    if signs is not None and len(shape) > 1:
         by_channel = signs.reshape(shape[0], -1)
         if (by_channel != by_channel[:, :1]).any():
             raise InputError("Under Dale's law, each channel that is pooled must be of one sign.")

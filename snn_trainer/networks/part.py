@@ -110,7 +110,7 @@ class Part(bp.DynamicalSystem):
 
     def _seal(self, *reserved: str) -> None:
         """Building is over. The constructor's arguments are reserved too, since they look as if they could be set."""
-        ours = _our_class(type(self))
+        ours = our_class(type(self))
         self._reserved = frozenset([*vars(self), *dir(ours), *inspect.signature(ours).parameters, *reserved])
 
     def _is_written_in_a_step(self, name: str, value: object) -> bool:
@@ -211,13 +211,13 @@ def _same(first: object, second: object) -> bool:
     return first is second or (type(first) is type(second) and isinstance(first, int | float | str) and first == second)
 
 
-def _our_class(kind: type) -> type:
+def our_class(kind: type) -> type:
     return next(filter(is_ours, kind.__mro__))
 
 
 @cache
 def _overridden(kind: type) -> frozenset[str]:
-    ours = _our_class(kind)
+    ours = our_class(kind)
     names = [name for name in dir(ours) if not name.startswith("_") or name == "__call__"]
     return frozenset(
         name for name in names if inspect.getattr_static(kind, name) is not inspect.getattr_static(ours, name)

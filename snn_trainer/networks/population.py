@@ -33,8 +33,8 @@ class Population(Part):
     """Neurons of one kind, for a ``Network``. Each is driven by its bias and by the projections that end here.
 
     Args:
-        size: the number of neurons, or an image's (channels, height, width). The neurons of a channel share their bias
-            and their parameters, except those that are given with one value a neuron.
+        size: the number of neurons, an image's (channels, height, width), or (channels, length). The neurons of a
+            channel share their bias and their parameters, except those that are given with one value a neuron.
         cell: the neuron's equations; ``AdLIF()`` by default. ``Leaky()`` makes a readout.
         excitatory: turns Dale's law on. This share of the neurons or channels, the first ones, only excite and the
             others only inhibit, in every projection that starts here.

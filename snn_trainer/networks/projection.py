@@ -14,15 +14,16 @@ from scipy.sparse import issparse
 
 from ..batch import as_floats
 from ..cells import Parameter
-from ..circuit.geometry import Geometry, Padding, Shape, Sides
+from ..circuit.geometry import Geometry, Padding, Shape, Sides, as_image
 from ..circuit.terms import Convolution, Dense, Filter, Route, Sparse, Term
-from ..errors import InputError
+from ..errors import InputError, one_of
 from ..plasticity import Plasticity
 from . import delays
 from . import weights as shaping
 from .delays import DelaySetting
 from .learning import LearningSynapses
-from .part import Bounds, batch_size_of
+from .norm import BatchNorm
+from .part import Bounds, FixedList, batch_size_of
 from .relays import Relay
 
 
@@ -32,8 +33,8 @@ class Projection(LearningSynapses):
     What a population sends reaches a later one in the same step, and itself or an earlier one in the next.
 
     Args:
-        weights: initial values, which are never rescaled: one number, (from, to), or (to, from, height, width) for a
-            convolution. A SciPy sparse array makes the projection sparse, with a synapse for each stored entry.
+        weights: initial values, which are never rescaled: one number, (from, to), or for a convolution (to, from,
+            height, width) or (to, from, length). A SciPy sparse array makes it sparse, with a synapse for each entry.
         connect: makes the projection sparse. The chance that a pair is joined, drawn from the network's seed; a
             connector of ``bp.conn``; or a (from, to) array that is not zero where there is a synapse.
         mask: bool, of the weights' shape; False where there is no connection.
@@ -45,9 +46,10 @@ class Projection(LearningSynapses):
         port: which input of the target's cell is driven; its first by default.
         trained: False keeps the weights as they are.
         identity: True for no weights at all: each source neuron drives the target neuron in the same place.
-        via: ``SumPool`` and ``Dropout`` layers that the signal passes through first.
-        kernel, stride, padding, dilation: make it a convolution between images. Each is one number or (height, width),
-            and ``padding`` may be "same".
+        norm: "batch" standardises what the weights deliver to each channel of the target. See ``BatchNorm``.
+        via: pools and ``Dropout`` layers that the signal passes through first.
+        kernel, stride, padding, dilation: make it a convolution between images or rows. Each is one number or (height,
+            width), and ``padding`` may be "same".
         groups: splits a convolution's channels into groups that do not meet. The weights between them stay masked.
 
     Attributes:
@@ -58,6 +60,7 @@ class Projection(LearningSynapses):
         W, gain: the variables. Calibration sets ``gain``, which is kept apart so that the optimiser's steps scale with
             it. A projection from a population to itself has none.
         delay: in ms. ``delays`` is the variable behind one that differs from neuron to neuron.
+        norm: its ``BatchNorm``, or None. ``weights`` are those before it.
         lag: the steps that the order of the populations adds, 0 or 1.
         source_shape: of what comes, after ``via``.
 
@@ -84,6 +87,7 @@ class Projection(LearningSynapses):
         port: str | None = None,
         trained: bool = True,
         identity: bool = False,
+        norm: str | None = None,
         via: Sequence[Relay] | Relay = (),
         kernel: Sides | None = None,
         stride: Sides = 1,
@@ -106,7 +110,12 @@ class Projection(LearningSynapses):
             raise InputError(
                 "A rule changes a matrix or a list of synapses. It does not go with identity, kernel or bits."
             )
+        one_of("norm", norm, (None, "batch"))
+        if norm is not None and (identity or plasticity is not None):
+            raise InputError("A norm is folded into fixed weights. It does not go with identity or plasticity.")
         self._take_rule(plasticity)
+        self._has_norm = norm is not None
+        self.norm: BatchNorm | None = None
         if not self_connections and (source != target or identity or kernel is not None):
             raise InputError("self_connections=False is for a matrix from a population to itself.")
         self.source = source
@@ -114,8 +123,10 @@ class Projection(LearningSynapses):
         self.port = port
         self.via = tuple(via) if isinstance(via, Sequence) else (via,)
         if not all(isinstance(relay, Relay) for relay in self.via):
-            raise InputError(f"via takes st.SumPool and st.Dropout layers, not {via!r}.")
-        self.kernel = None if kernel is None else Geometry.of(kernel, stride, padding, dilation)
+            raise InputError(f"via takes pools and st.Dropout layers, not {via!r}.")
+        self._relays = FixedList(self.via)  # Where BrainPy finds them, to reset those with a state.
+        self._window: Any = kernel, stride, padding, dilation
+        self.kernel = None if kernel is None else Geometry.of(*self._window)
         self.delay_setting: Any = delays.checked("delay", delay)
         self.lag = 0
         self.delays: bm.Variable | None = None
@@ -148,6 +159,10 @@ class Projection(LearningSynapses):
         self._make_line()
 
     @property
+    def is_fresh(self) -> bool:
+        return super().is_fresh and (self.norm is None or self.norm.is_fresh)
+
+    @property
     def learns_delays(self) -> bool:
         return isinstance(self.delays, bm.TrainVar)
 
@@ -169,13 +184,19 @@ class Projection(LearningSynapses):
             spread = self.spread("", getattr(bp.share.load("progress", False), "value", 1.0))
             sent = [x, *line]
             x = sent[self.fixed_steps()] if spread is None else spread(sent.__getitem__, None, x.shape[1])
-        term = self.product("", self.values if weights is None or issparse(weights) else weights, 0)
+        if self.norm is not None and bp.share.load("fit", False):
+            raise InputError(
+                "Batch norm is trained on all the steps of a batch at once, and a network that rewrites update takes "
+                "one at a time. Train it as a plain Stack or Network, or use bp.dnn's batch norm in your own step."
+            )
+        term = self.product("", self.folded(self.values if weights is None or issparse(weights) else weights), 0)
         if term.rest(1) is not None or self.plasticity_rule is not None:
             raise InputError(
                 f"A {type(self.plasticity_rule or term).__name__} has a state, which a network that rewrites "
                 "update cannot keep."
             )
-        return term(lambda ago: x, None, self._width)
+        current = term(lambda ago: x, None, self._width)
+        return current if self.norm is None else current + self.shifts()
 
     def reset_state(self, batch_size: int | bm.Mode = 1, **_: object) -> None:
         if self.line is not None:
@@ -184,6 +205,8 @@ class Projection(LearningSynapses):
 
     def bounds(self) -> list[Bounds]:
         own = [Bounds(self.delays, *delays.bounds(self.delay_setting), is_range=True)] if self.learns_delays else []
+        if self.norm is not None and self.trained and self.signs is not None:
+            own.append(Bounds(self.norm.scale, 0.0, np.inf))
         return own + super().bounds()
 
     # What a circuit is made of.
@@ -209,12 +232,27 @@ class Projection(LearningSynapses):
             return Sparse(source, weights, self.senders.value, self.receivers.value, delay)
         if self.kernel is None:
             return Dense(source, weights, delay)
-        image: Any = self.source_shape
-        return Convolution(source, weights, image, *self.kernel[1:], delay, self.groups)
+        kernels = weights[:, :, None] if weights.ndim == 3 else weights
+        return Convolution(source, kernels, as_image(self.source_shape), *self.kernel[1:], delay, self.groups)
 
-    def term(self, source: str, delay: int, sparse_below: float) -> Term:
+    def folded(self, weights: jax.Array) -> jax.Array:
+        """The weights times the factors of the norm, if there is one, by its running statistics."""
+        if self.norm is None:
+            return weights
+        factors = self.norm.affine()[0]
+        if self.kernel is not None:
+            return weights * jnp.expand_dims(factors, range(1, weights.ndim))
+        factors = jnp.repeat(factors, self._width // len(factors))
+        return weights * (factors if self.receivers is None else factors[self.receivers.value])
+
+    def shifts(self) -> jax.Array:
+        """What the norm adds to each target neuron's bias, by its running statistics."""
+        assert self.norm is not None
+        return jnp.repeat(self.norm.affine()[1], self._width // self.norm.scale.size)
+
+    def term(self, source: str, delay: int, sparse_below: float, folds_norm: bool) -> Term:
         """Its ``product``, which is a list of synapses too where a mask leaves less than that share of a matrix."""
-        weights = self.values
+        weights = self.folded(self.values) if folds_norm else self.values
         term = self.product(source, weights, delay)
         is_plain = type(term) is Dense and term.weights is weights and self.plasticity_rule is None
         if is_plain and (wiring := self.unmasked(sparse_below)):
@@ -231,6 +269,10 @@ class Projection(LearningSynapses):
         self._set(source_shape=source)
         if isinstance(self.delay_setting, Parameter):
             self._set(delays=self._variable((math.prod(source),), self.delay_setting.trained))
+        if self._has_norm:
+            self._set(norm=BatchNorm(target[0], self.trained))
+        if self.kernel is not None and len(source) == 2:
+            self._set(kernel=Geometry.of(*self._window, axes=1))  # type: ignore[misc]
         if not self.identity:
             self._make_weights(self._weights_shape(source, target))
         elif math.prod(source) != self._width:
@@ -245,7 +287,8 @@ class Projection(LearningSynapses):
     def prepare(self, dt: float, dtype: np.dtype, signs: np.ndarray | None) -> None:
         """Take the network's step and type, and the signs of the source's neurons or channels."""
         self._dt = dt
-        self._widen(dtype)
+        for part in filter(None, (self, self.norm)):
+            part._widen(dtype)
         if self.identity and signs is not None and (signs <= 0).any():
             raise InputError(
                 "With identity=True every source neuron excites. Under Dale's law, give the target the source's signs."
@@ -291,14 +334,15 @@ class Projection(LearningSynapses):
     def _weights_shape(self, source: Shape, target: Shape) -> Shape:
         if self.kernel is None:
             return math.prod(source), math.prod(target)
-        if len(source) != 3:
+        if len(source) == 1:
             raise InputError(
-                f"A convolution takes images (channels, height, width), but its source is {source[0]} wide."
+                f"A convolution takes images (channels, height, width), or (channels, length), but its source is "
+                f"{source[0]} wide."
             )
         image = self.kernel.result(source, target[0])
         if target != image:
             raise InputError(f"This convolution turns {source} into {image}, so that must be the target, not {target}.")
-        return target[0], source[0], *self.kernel.size
+        return target[0], source[0], *self.kernel.size[1 - len(source) :]
 
     def _signs_of_weights(self, signs: np.ndarray) -> np.ndarray:
         each = np.repeat(signs, math.prod(self.source_shape) // len(signs))
@@ -307,4 +351,4 @@ class Projection(LearningSynapses):
         by_channel = each.reshape(self.source_shape[0], -1)
         if (by_channel != by_channel[:, :1]).any():
             raise InputError("Under Dale's law, each channel that a convolution reads must be of one sign.")
-        return by_channel[None, :, :1, None]
+        return by_channel[:, 0].reshape(1, -1, *[1] * (len(self.source_shape) - 1))

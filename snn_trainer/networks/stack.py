@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,12 +17,15 @@ from .graph import Edge, Graph
 from .layers import Layer
 from .network import Network, checked_dtype
 from .part import FixedList, Part, naming
+from .population import Population
+from .projection import Projection
 from .relays import Dropout, Relay
+from .residual import Residual, check_layers
 from .scaling import ScaleAndShift
 
 
 class Stack(Network):
-    """A ``Network`` in a row: ``Spiking``, ``Conv``, ``SumPool``, ``Dropout`` and ``Readout`` layers.
+    """A ``Network`` in a row: ``Spiking``, ``Conv``, ``Readout``, ``Residual``, ``Dropout`` and pooling layers.
 
     Its populations are the layers that hold neurons, named "layers.0" and so on.
 
@@ -36,7 +40,7 @@ class Stack(Network):
 
     def __init__(
         self,
-        *layers: Layer | Relay,
+        *layers: Layer | Relay | Residual,
         dt: float = 1.0,
         seed: int = 0,
         backend: str = "auto",
@@ -46,7 +50,7 @@ class Stack(Network):
         output_scaling: ScaleAndShift | None = None,
     ) -> None:
         Part.__init__(self)
-        _check_layers(layers)
+        check_layers("Stack", layers)
         graph = _row(layers, checked_dtype(dtype))
         self.layers = FixedList(layers)
         # In containers that BrainPy does not search, so that each variable has one path: its layer's.
@@ -63,51 +67,94 @@ class Stack(Network):
         return x
 
 
-def _check_layers(layers: Sequence[Any]) -> None:
-    for index, layer in enumerate(layers):
-        if not isinstance(layer, Layer | Relay):
-            raise InputError(
-                f"A Stack takes Spiking, Conv, SumPool, Dropout and Readout layers, but layer {index} is a "
-                f"{type(layer).__name__}. For other layers, give the Trainer a bp.DynamicalSystem of your own."
-            )
+class _End(NamedTuple):
+    """What a row of layers sends: a population's output after some relays. ``sender`` is for messages."""
+
+    source: str
+    via: tuple[Relay, ...]
+    shape: Shape
+    sender: str
 
 
 def _row(layers: Sequence[Any], dtype: np.dtype) -> Graph:
-    places = [index for index, layer in enumerate(layers) if layer.projections]
-    if not places:
-        raise InputError("A Stack needs at least one Spiking, Conv or Readout layer.")
-    inputs = layers[places[0]].projections[0].source_shape
-    for relay in reversed(layers[: places[0]]):
-        inputs = relay.shape_before(inputs)
+    inputs = _taken_by(layers)
+    row = _RowBuilder()
+    end = row.add_all(layers, "layers", _End(INPUT, (), inputs, "0"))
+    position = max(len(layers), len(row.populations))
+    graph = Graph(inputs, row.populations, tuple(row.edges), (end.source,), end.via, dtype, position)
+    return replace(graph, holders=tuple(row.residuals))
 
-    populations: dict[str, Layer] = {}
-    edges = []
-    source = INPUT
-    shape = inputs
-    via: tuple[Relay, ...] = ()
-    for index, layer in enumerate(layers):
-        if index not in places:
-            with naming(f"Layer {index}"):
-                shape = layer.accept(shape)
-            via += (layer,)
-            continue
-        if layer.joined or any(layer is other for other in layers[:index]):
-            raise InputError(f"Layer {index} is already part of a Stack. Make a new layer for each place.")
-        name = f"layers.{index}"
+
+def _taken_by(layers: Sequence[Any]) -> Shape:
+    first, *others = layers
+    if isinstance(first, Relay):
+        return first.shape_before(_taken_by(others))
+    return _taken_by(first.layers) if isinstance(first, Residual) else first.projections[0].source_shape
+
+
+class _RowBuilder:
+    """Collects the populations and the edges of layers, in the order in which they step."""
+
+    def __init__(self) -> None:
+        self.populations: dict[str, Population] = {}
+        self.edges: list[Edge] = []
+        self.residuals: list[Residual] = []
+
+    def add_all(self, layers: Sequence[Any], path: str, end: _End) -> _End:
+        for index, layer in enumerate(layers):
+            name = f"{path}.{index}"
+            if isinstance(layer, Relay):
+                with naming(f"Layer {_number(name)}"):
+                    shape = layer.accept(end.shape)
+                sender = end.sender if isinstance(layer, Dropout) else _number(name)
+                end = _End(end.source, (*end.via, layer), shape, sender)
+            else:
+                end = (self._add_residual if isinstance(layer, Residual) else self._add_layer)(layer, name, end)
+        return end
+
+    def _add_layer(self, layer: Layer, name: str, end: _End) -> _End:
+        if layer.joined or any(layer is other for other in self.populations.values()):
+            raise InputError(f"Layer {_number(name)} is already part of a Stack. Make a new layer for each place.")
         into, *recurrent = layer.projections
-        sender = max((i for i in range(index) if not isinstance(layers[i], Dropout)), default=0)
-        _check_fit(sender, shape, index, into.source_shape)
-        edges.append(Edge(into, source, name, layer.cell.ports[0], via))
-        edges += [Edge(projection, name, name, layer.cell.ports[0]) for projection in recurrent]
-        populations[name] = layer
-        source = name
-        shape = layer.shape
-        via = ()
-    return Graph(inputs, populations, tuple(edges), (source,), via, dtype, len(layers))
+        _check_fit(end.sender, end.shape, _number(name), into.source_shape)
+        self.edges.append(Edge(into, end.source, name, layer.cell.ports[0], end.via))
+        self.edges += [Edge(projection, name, name, layer.cell.ports[0]) for projection in recurrent]
+        self.populations[name] = layer
+        return _End(name, (), layer.shape, _number(name))
+
+    def _add_residual(self, block: Residual, name: str, start: _End) -> _End:
+        self.residuals.append(block)
+        skipped = start if block.shortcut is None else self._add_layer(block.shortcut, f"{name}.shortcut", start)
+        end = self.add_all(block.layers, f"{name}.layers", start)
+        if not _fits(skipped.shape, end.shape):
+            raise InputError(
+                f"The layers of Residual {_number(name)} send {end.shape}, to which its shortcut cannot add "
+                f'{skipped.shape}. Keep the shape, as with padding="same", or give shortcut= a layer that changes it.'
+            )
+        if block.sum is not None:
+            self.populations[name] = block.sum
+            self._add_identity(end, name)
+            end = _End(name, (), end.shape, _number(name))
+        self._add_identity(skipped, end.source)
+        return end
+
+    def _add_identity(self, end: _End, target: str) -> None:
+        population = self.populations[target]
+        projection = Projection(end.source, target, identity=True)
+        projection.attach(end.shape, population.shape)
+        self.edges.append(Edge(projection, end.source, target, population.cell.ports[0], end.via))
 
 
-def _check_fit(sender: int, sent: Shape, receiver: int, taken: Shape) -> None:
-    if len(sent) == len(taken) == 3 and sent != taken:
+def _number(name: str) -> str:
+    return name.replace("layers.", "")
+
+
+def _fits(sent: Shape, taken: Shape) -> bool:
+    return sent == taken or (min(len(sent), len(taken)) == 1 and math.prod(sent) == math.prod(taken))
+
+
+def _check_fit(sender: str, sent: Shape, receiver: str, taken: Shape) -> None:
+    if len(sent) == len(taken) > 1 and sent != taken:
         raise InputError(f"Layer {sender} sends images of {sent}, but layer {receiver} takes {taken}.")
     if math.prod(sent) != math.prod(taken):
         has = f"has {sent[0]} neurons" if len(sent) == 1 else f"sends {sent}, which is {math.prod(sent)} values"

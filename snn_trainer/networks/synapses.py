@@ -181,7 +181,9 @@ class Synapses(Part):
             receivers = np.asarray(self.receivers.value)
             return spread * shaping.uniform(rng, np.bincount(receivers, mask)[receivers], shape)
         full = shape[0] if len(shape) == 2 else math.prod(shape[1:])
-        inputs = full if mask is None else mask.sum(0 if len(shape) == 2 else (1, 2, 3), keepdims=True)
+        inputs = (
+            full if mask is None else mask.sum(0 if len(shape) == 2 else (1, 2, 3)[: len(shape) - 1], keepdims=True)
+        )
         # Little is left of a matrix's orthogonality under a sparse mask, and drawing a large one is slow.
         if is_recurrent and (mask is None or mask.mean() > DENSEST_LISTED):
             return shaping.orthogonal(rng, full) * np.sqrt(full / np.maximum(inputs, 1))

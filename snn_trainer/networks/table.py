@@ -38,11 +38,14 @@ def _population(name: str, population: Population, graph: Graph) -> tuple[str, .
 def _projection(edge: Edge, graph: Graph) -> tuple[str, ...]:
     projection = edge.projection
     trained = _trained([projection.W, projection.delays, *projection.rule_parameters.values()])
+    trained += 0 if projection.norm is None else _trained([projection.norm.scale])
     notes = [repr(relay) for relay in edge.via]
     if len(graph.populations[edge.target].cell.ports) > 1:
         notes.append(f"port {edge.port}")
     if projection.kernel is not None:
-        notes.append(f"convolution with stride {_sides(projection.kernel.stride)}")
+        notes.append(f"convolution with stride {_sides(projection.kernel.stride[1 - len(projection.source_shape) :])}")
+    if projection.norm is not None:
+        notes.append("batch norm")
     if projection.is_sparse:
         notes.append(f"{projection.W.size:,} synapses")
     if projection.mask is not None:

@@ -15,7 +15,7 @@ from scipy.sparse import issparse
 from ..errors import InputError, positive, whole_number
 from .wiring import Wiring
 
-_AXES = {2: " (from, to)", 4: " (to, from, height, width)"}
+_AXES = {2: " (from, to)", 3: " (to, from, length)", 4: " (to, from, height, width)"}
 _MOST_BITS = 24  # What a float32 can hold.
 
 

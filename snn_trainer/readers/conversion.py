@@ -26,6 +26,7 @@ from .series import component_names
 from .session import convert_session
 from .signals import read_signal
 from .sources import SpikeSource, as_path, is_hdf5_file, is_mat_file, read_spikes, read_trials
+from .stills import convert_stills
 from .table import ColumnSource, shortlist
 
 
@@ -59,6 +60,8 @@ def convert(
     rate: str | None = None,
     length: float | None = None,
     rectify: bool = False,
+    static: int | None = None,
+    image_shape: Sequence[int] | None = None,
     target_unit: str | None = None,
     join: bool = False,
     join_by: str | Sequence[str] = (),
@@ -106,6 +109,9 @@ def convert(
         rate: that of the signal's samples, such as "200Hz", where the file has no times for them.
         length: cut each trial of a signal into windows of so many ms.
         rectify: take each sample's distance from its channel's median, before a step's samples are averaged.
+        static: read still inputs in place of spikes, and hold each for so many steps: the images of an IDX or ``.npy``
+            file, whose labels are ``trials``; or the rows of a table, whose columns ``inputs`` may choose.
+        image_shape: the (channels, height, width) of still images that are stored flat.
         target_unit: that of float targets, such as "cm/s", for figures.
         join: ``spikes`` lists sessions or trials files, or is their folder, whose neurons were recorded apart. They
             are joined as by ``Trials.pseudopopulation``.
@@ -133,7 +139,8 @@ def convert(
         label=label, classes=classes, regression=bool(regression), inputs=inputs, targets=targets,
         target_times=target_times, continuous=bool(continuous), axes=axes, time_unit=time_unit,
         spike_time_unit=spike_time_unit, unit_column=unit_column, time_column=time_column, units_in=units_in,
-        decimal=decimal, signal=signal, rate=rate, length=length, rectify=bool(rectify),
+        decimal=decimal, signal=signal, rate=rate, length=length, rectify=bool(rectify), static=static,
+        image_shape=image_shape,
     )  # fmt: skip
     path = as_path(spikes)
     dense = out is not None and not is_hdf5(out)
@@ -168,6 +175,8 @@ def convert(
 
 def _converted(source: SpikeSource, request: Request, dense: bool) -> tuple[Trials, list[str]]:
     path = as_path(source)
+    if request.static is not None:
+        return convert_stills(source, request)
     if request.signal is not None:
         return convert_signal(read_signal(source, request), request)
     if path is not None and is_mat_file(path):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
-from ..errors import InputError, one_of, positive
+from ..errors import InputError, one_of, positive, whole_number
 from ..trials.clocks import per_second
 from .expressions import names_in
 
@@ -48,6 +48,8 @@ class Request:
     rate: str | None
     length: float | None
     rectify: bool
+    static: int | None
+    image_shape: Sequence[int] | None
 
     def __post_init__(self) -> None:
         per_second(self.time_unit)
@@ -58,8 +60,12 @@ class Request:
             self.refuse("trials whose targets --targets names", "label")
         else:
             self.refuse("trials without --targets", "target_times")
-            if self.label is None:
+            if self.label is None and self.static is None:
                 self.refuse("trials without --label", "classes", "regression")
+        if self.static is None:
+            self.refuse("anything but --static", "image_shape")
+        else:
+            whole_number("--static, which counts steps,", self.static)
         if self.signal is None:
             self.refuse("spikes; for a sampled signal, give --signal", "rate", "length", "rectify")
         else:

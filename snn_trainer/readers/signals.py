@@ -108,9 +108,9 @@ def _from_table(table: ColumnTable, request: Request) -> Sampled:
         # A column that changes only from trial to trial, such as the repetition, describes the trials.
         described = [] if label is None or trials is None else [x for x in trials.columns if _varies(trials, x)]
         others = {clock, label, *targets, *described}
-        channels = [name for name in table.columns if name not in others and _has_numbers(table, name)]
+        channels = [name for name in table.columns if name not in others and has_numbers(table, name)]
     else:
-        channels = [found for name in _listed(request.signal) for found in _matching(table, name)]
+        channels = columns_like(table, request.signal)
     if not channels:
         raise InputError(f"{table.source} has no column of numbers that could be the signal. {table.listing()}")
     if leaked := {label, *targets} & set(channels):
@@ -138,15 +138,20 @@ def _runs(samples: ColumnTable, signal: Series, label: str) -> ColumnTable:
     )  # fmt: skip
 
 
-def _array_table(path: Path) -> ColumnTable:
+def read_array(path: Path) -> np.ndarray:
+    """That of a ``.npy`` file."""
     with reading(path), path.open("rb") as file:
         try:
             check_header(path.name, file, path.stat().st_size)
         except ValueError as error:
             raise InputError(f"this is not a whole .npy file of numbers ({error})") from None
-        array = np.load(path, allow_pickle=False)
-        if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
-            raise InputError(f"a signal is a matrix of samples and channels, not {array.dtype} of {array.shape}.")
+        return np.load(path, allow_pickle=False)
+
+
+def _array_table(path: Path) -> ColumnTable:
+    array = read_array(path)
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+        raise InputError(f"{path}: a signal is a matrix of samples and channels, not {array.dtype} of {array.shape}.")
     array = np.atleast_2d(array)
     channels = array if array.shape[0] < array.shape[1] else array.T
     columns = {str(number): channel.astype(float) for number, channel in enumerate(channels, 1)}
@@ -157,12 +162,17 @@ def _listed(names: str | None) -> list[str]:
     return [name.strip() for name in names.split(",")] if names else []
 
 
+def columns_like(table: ColumnTable, patterns: str | None) -> list[str]:
+    """Those that text such as "a,b" or "emg*" names."""
+    return [found for pattern in _listed(patterns) for found in _matching(table, pattern)]
+
+
 def _matching(table: ColumnTable, pattern: str) -> list[str]:
     found = [name for name in table.columns if "*" in pattern and fnmatchcase(name.casefold(), pattern.casefold())]
     return found or [table.find(pattern)]
 
 
-def _has_numbers(table: ColumnTable, name: str) -> bool:
+def has_numbers(table: ColumnTable, name: str) -> bool:
     """Whether most of its cells are numbers. A stray word among them is then refused, with its line."""
     values = table.values(name)
     if values.dtype.kind != "U":

@@ -109,6 +109,7 @@ def current_recipe(recipe: Json) -> Json:
         return recipe
     augment = f"drop={recipe['drop_spikes']}" if recipe["drop_spikes"] else "none"
     added = {"augment": augment, "weight_decay": 0.0, "class_weight": "none", "latency": 0}
+    added |= {"conv": [], "kernel": 3, "downsample": "max", "norm": "none", "for_nir": None}
     return {name: value for name, value in recipe.items() if name != "drop_spikes"} | added
 
 

@@ -14,6 +14,7 @@ from ..networks import description
 from ..runs.loading import load_weights, weights_of
 from ..training import Classifier, Regressor, Trainer
 from ..trials import Augment, Trials
+from ..trials.stills import USUAL_STEPS
 from ..windows import Window, parse
 from .baseline import check_installed
 from .learners import Learner
@@ -39,7 +40,13 @@ class _SpikingEstimator(BaseEstimator):
 
     dt: float | None = None
     onset: int = 0
+    steps: int | None = None
     hidden: int | tuple[int, ...] | list[int] | None = None
+    conv: int | tuple[int, ...] | list[int] | None = None
+    kernel: int | None = None
+    downsample: str | None = None
+    norm: str | None = None
+    for_nir: str | bool | None = None
     cell: str | None = None
     recurrent: bool | None = None
     connect: float | None = None
@@ -72,7 +79,6 @@ class _SpikingEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
 
@@ -99,40 +105,52 @@ class _SpikingEstimator(BaseEstimator):
         """Returns the trials, with their labels numbered as the outputs are."""
         settings = self.get_params(deep=False) | changes
         seed = whole_number("seed", settings.pop("seed"), least=0)
-        del settings["dt"], settings["onset"]
+        del settings["dt"], settings["onset"], settings["steps"]
         if groups is not None and np.shape(groups) != (len(trials),):
             raise InputError(f"groups must have one value a trial, shape ({len(trials)},), not {np.shape(groups)}.")
         learner = Learner(trials, None, seed, settings)
         self.trainer_ = learner.learn(learner.trials, None if groups is None else np.asarray(groups))
         self.n_features_in_ = trials.channels
+        self._held_for = trials.steps if trials.still else None
         return learner.trials
 
     def _inputs(self, X: ArrayLike) -> np.ndarray:
         from sklearn.utils import check_array
 
         inputs = check_array(X, allow_nd=True, ensure_2d=False, estimator=self, input_name="X")
-        if inputs.ndim != 3:
+        if inputs.ndim not in (2, 3, 4):
             raise InputError(
-                f"X must be (trials, steps, channels), not {inputs.shape}. Reshape your data: X[:, :, None] is one "
-                "channel, and X[:, None, :] one step."
+                f"X must be (trials, steps, channels); or, for still inputs, (trials, features) or (trials, channels, "
+                f"height, width). It is {inputs.shape}. Reshape your data: X[:, None] is one feature."
             )
         return inputs
 
     def _trials(self, inputs: np.ndarray, targets: np.ndarray | None = None, **options: Any) -> Trials:
         onsets = np.full(len(inputs), whole_number("onset", self.onset, least=0))
+        if inputs.ndim != 3:
+            steps = USUAL_STEPS if self.steps is None else self.steps
+            return Trials.from_static(inputs, targets, steps=steps, onsets=onsets, dt=self.dt, **options)
+        if self.steps is not None:
+            raise InputError(
+                f"steps says how long a still input is held, but X of {inputs.shape} is (trials, steps, channels). For "
+                "grey images pass X[:, None]."
+            )
         return Trials(inputs.swapaxes(0, 1), targets, onsets=onsets, dt=self.dt, **options)
 
     def _new_trials(self, X: ArrayLike) -> Trials:
         from sklearn.utils.validation import check_is_fitted
 
         check_is_fitted(self)
-        inputs = self._inputs(X)
-        if inputs.shape[2] != self.n_features_in_:
+        trials = self._trials(self._inputs(X))
+        if trials.channels != self.n_features_in_:
             raise InputError(
-                f"X has {inputs.shape[2]} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+                f"X has {trials.channels} features, but {type(self).__name__} is expecting {self.n_features_in_} "
                 "features as input. Those are the channels, on the last axis."
             )
-        return self._trials(inputs)
+        if self._held_for != (trials.steps if trials.still else None):
+            fitted = "a course in time" if self._held_for is None else f"still inputs, held for {self._held_for} steps"
+            raise InputError(f"This {type(self).__name__} was fitted to {fitted}, and X of {np.shape(X)} is not.")
+        return trials
 
     def _targets(self, y: ArrayLike | None, trials: int, **options: Any) -> np.ndarray:
         from sklearn.utils import check_array
@@ -151,11 +169,13 @@ class _SpikingEstimator(BaseEstimator):
 class SpikingClassifier(ClassifierMixin, _SpikingEstimator):
     """A scikit-learn classifier of (N, T, F) trials, with a label each. Needs the ``study`` extra.
 
+    X may also be still: (N, F) features, or (N, C, H, W) images.
     It takes the flags of ``snn-trainer train`` as keywords, and picks the others as a fold of ``crossvalidate`` does.
 
     Args:
         dt: milliseconds in a step; 1 by default.
         onset: the step at which each trial's default window opens.
+        steps: for how many a still input is held; 8 by default.
         class_weight: "balanced", "none", or a dict by label. By default "balanced" where the classes are uneven.
 
     Attributes:
@@ -231,7 +251,7 @@ class SpikingRegressor(RegressorMixin, _SpikingEstimator):
         """Train a new network. If trials are held out for validation, they are whole ``groups``."""
         inputs = self._inputs(X)
         targets = self._targets(y, len(inputs), dtype=float, allow_nd=True)
-        if targets.ndim > 2 and targets.shape[:-1] != inputs.shape[:2]:
+        if targets.ndim > 2 and inputs.ndim == 3 and targets.shape[:-1] != inputs.shape[:2]:
             raise InputError(f"A target at each step is (N, T, K), with {inputs.shape[:2]} first, not {targets.shape}.")
         self._train(self._trials(inputs, targets.swapaxes(0, 1) if targets.ndim == 3 else targets), groups)
         self._target_axes = targets.ndim

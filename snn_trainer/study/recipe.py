@@ -1,6 +1,6 @@
 """The settings that ``train`` and ``crossvalidate`` pick for a set of trials."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +15,14 @@ from ..trials.access import holds_counts
 from . import settings
 from .timescales import beat_of
 
-CELLS = ("adlif", "lif", "cubalif", "alif", "sinabs")
+CELLS = ("adlif", "lif", "cubalif", "alif", "sinabs", "if")
 SPIKING_POOLS = ("count", "first_spike")
 
 FEW_TRIALS = 600
 
 _OF_A_NEW_NETWORK = (
     "hidden", "cell", "recurrent", "connect", "dropout", "input_dropout", "scale", "delays", "tau", "readout_tau",
+    "conv", "kernel", "downsample", "norm",
 )  # fmt: skip
 _FEWEST_PIECES = 250  # Those of a short recording overlap more, or its epochs would have too few updates.
 _SHORTEST = 40  # The steps that a continuous recording needs.
@@ -67,6 +68,11 @@ class Recipe:
     augment: str = "none"
     weight_decay: float = 0.0
     class_weight: str = "none"
+    conv: tuple[int, ...] = ()
+    kernel: int = 3
+    downsample: str = "max"
+    norm: str = "none"
+    for_nir: str | None = None
 
     calibrate: float = 0.02
     scale_inputs: bool = False
@@ -87,7 +93,8 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         """The flags that give this recipe."""
-        idle = () if self.start_from is None else _OF_A_NEW_NETWORK
+        idle: tuple[str, ...] = () if self.start_from is None else _OF_A_NEW_NETWORK
+        idle += ("hidden", "recurrent") * (not self.hidden) + ("conv", "kernel", "downsample") * (not self.conv)
         return {name: getattr(self, name) for name in SETTINGS if name not in idle}
 
     def with_settings(self, given: Mapping[str, Any]) -> "Recipe":
@@ -95,8 +102,6 @@ class Recipe:
         for name in given:
             one_of("A setting's name", name, SETTINGS)
         chosen = {name: value for name, value in given.items() if value is not None}
-        if "hidden" in chosen:
-            chosen["hidden"] = tuple(whole_number("--hidden", size) for size in np.ravel(chosen["hidden"]).tolist())
         if "window" in chosen:
             chosen["window"] = str(chosen["window"])
         if "start_from" in chosen:
@@ -110,7 +115,8 @@ class Recipe:
             if self.pieces is None:
                 raise InputError("--pieces says how one continuous recording is cut, but these are trials.")
             chosen["pieces"] = Pieces(*chosen["pieces"])
-        recipe = replace(self, **chosen)
+        recipe = replace(self, **self._implied_by(chosen) | chosen)
+        recipe._check_layers(chosen)
         if "readout_tau" in chosen and recipe.pool in SPIKING_POOLS:
             raise InputError(f"--readout-tau is for a leaky readout, but with --pool {recipe.pool} the outputs spike.")
         if recipe.pieces and recipe.latency:
@@ -134,6 +140,36 @@ class Recipe:
                 "that must not be scored with Trials(mask=...)."
             )
         return recipe if recipe.scale else replace(recipe, scale_inputs=False, scale_targets=False)
+
+    def _implied_by(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults that these choices change, unless they are the recipe's own already."""
+        implied: dict[str, Any] = {}
+        if chosen.get("conv") and not self.conv:
+            implied |= {"hidden": (), "cell": "lif", "recurrent": False, "norm": "batch", "dropout": 0.1}
+            implied |= {"calibrate": 0.1, "lr": min(self.lr, 0.005)}
+        if "for_nir" in chosen and chosen["for_nir"] != self.for_nir:
+            tool = chosen["for_nir"]
+            implied |= {"cell": "sinabs" if tool == "sinabs" else "lif"}
+            implied |= {"recurrent": False} if tool in ("snntorch", "sinabs") else {}
+            implied |= {"downsample": "mean"} if tool == "sinabs" else {}
+            implied |= {"pool": "count"} if tool == "snntorch" and not self.scale_targets else {}
+        return implied
+
+    def _check_layers(self, chosen: Collection[str]) -> None:
+        def refuse(why: str, *names: str) -> None:
+            for name in (name for name in names if name in chosen):
+                raise InputError(f"--{name.replace('_', '-')} {why}.")
+
+        if not self.conv:
+            refuse("shapes convolutions, and there are none. Ask for some with --conv", "kernel", "downsample")
+            whole_number("The number of layers in --hidden", len(self.hidden))
+        if not self.hidden and self.recurrent:
+            refuse("is for the layers of --hidden, and there are none after --conv", "connect", "recurrent")
+        if self.cell == "if":
+            refuse("has no use with --cell if, which does not leak", "tau")
+        one_of("--downsample", self.downsample, ("max", "mean", "stride", "none"))
+        one_of("--norm", self.norm, ("batch", "none"))
+        one_of("--for-nir", self.for_nir, (None, "any", "snntorch", "sinabs", "norse"))
 
 
 _NAMES = [field.name for field in fields(Recipe)]
@@ -159,6 +195,8 @@ def choose(trials: Trials) -> Recipe:
     counts = holds_counts(trials)
     if trials.continuous or trials.starts is not None or (trials.per_step and counts and not classes):
         return replace(_decoder(trials), scale_targets=not classes)
+    if trials.still:
+        return replace(_for_stills(trials), scale_inputs=True, scale_targets=not classes)
     if len(trials) < FEW_TRIALS and classes and counts:
         return _SESSION
     return replace(_by_size(len(trials)), scale_inputs=not counts, scale_targets=not classes)
@@ -188,6 +226,14 @@ def unrecorded(trials: Trials, config: Mapping[str, Any]) -> Recipe:
 
 def _by_size(trials: int) -> Recipe:
     return _SMALL if trials < FEW_TRIALS else Recipe(epochs=int(np.clip(100_000 // trials, 10, 60)))
+
+
+def _for_stills(trials: Trials) -> Recipe:
+    """There is nothing to remember, and neurons must answer within a few steps."""
+    dt = trials.dt or 1.0
+    quick = {"tau": (dt, 4 * dt), "readout_tau": (dt, 2 * dt), "calibrate": 0.15, "lr": 0.005}
+    hidden = (64,) if len(trials) < FEW_TRIALS else (256,)
+    return replace(_by_size(len(trials)), hidden=hidden, cell="lif", recurrent=False, **quick)  # type: ignore[arg-type]
 
 
 def _decoder(trials: Trials) -> Recipe:

@@ -22,6 +22,12 @@ class ChannelStatistics(NamedTuple):
         """1 / spread. It is 0 for a constant channel: nothing was learned of it, should it wake up later."""
         return np.divide(1, self.spread, out=np.zeros_like(self.spread), where=self.spread > 0)
 
+    def shared_by(self, planes: int) -> "ChannelStatistics":
+        """With one centre and one spread for all the pixels of each of an image's planes."""
+        centres, spreads = (values.reshape(planes, -1) for values in self)
+        spread = np.sqrt((spreads**2).mean(1) + centres.var(1))
+        return ChannelStatistics(*(values.repeat(centres.shape[1]) for values in (centres.mean(1), spread)))
+
 
 def of_inputs(trials: Trials) -> ChannelStatistics:
     """The mean and standard deviation over all steps, but no unit that hardly fires is blown up to a giant."""

@@ -59,6 +59,10 @@ def _time_constants(name: str, value: Any) -> tuple[float, float]:
     return ends[0], ends[-1]
 
 
+def _sizes(name: str, value: Any) -> tuple[int, ...]:
+    return tuple(whole_number(_flag(name), size) for size in np.ravel(value).tolist())
+
+
 def _pieces(name: str, value: Any) -> tuple[int, int, int]:
     given = [whole_number("--pieces, which counts steps,", x, least=0) for x in np.ravel(value).tolist()]
     if 1 <= len(given) <= 3:
@@ -86,6 +90,10 @@ def _class_weight(name: str, value: Any) -> str:
 
 
 READERS: dict[str, Callable[[str, Any], Any]] = {
+    "hidden": _sizes,
+    "conv": _sizes,
+    "kernel": lambda name, value: whole_number("--kernel", value),
+    "for_nir": lambda name, value: "any" if value is True else value or None,
     "tau": _time_constants,
     "readout_tau": _time_constants,
     "pieces": _pieces,

@@ -38,7 +38,8 @@ def suited(recipe: Recipe, known: Trials, given: Collection[str], *, balance: bo
         found |= _for_a_course(recipe, known, is_fold and recipe.patience is None)
     elif len(known) < FEW_TRIALS and recipe.start_from is None:
         found |= _for_few_trials(recipe, known)
-    return replace(recipe, **{name: value for name, value in found.items() if name not in given})
+    fixed = {*given, *("hidden", "recurrent") * bool(recipe.conv), *("cell",) * bool(recipe.for_nir)}
+    return replace(recipe, **{name: value for name, value in found.items() if name not in fixed})
 
 
 def _for_a_course(recipe: Recipe, known: Trials, may_train_on_all: bool) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """From a recipe and some trials to a Trainer."""
 
-from itertools import pairwise
 from typing import Any
 
 import brainpy as bp
@@ -10,19 +9,17 @@ import numpy as np
 
 from .. import losses, windows
 from ..batch import Batch
-from ..cells import ALIF, LIF, AdLIF, CubaLIF, Parameter
-from ..cells.imported import SinabsLIF
 from ..errors import InputError, inform
+from ..exports.nir.exporting import to_nir
 from ..exports.nir.importing import from_nir
-from ..networks import Dropout, Network, Readout, Spiking, Stack
+from ..networks import Network, Stack
 from ..runs import RunFolder, load_network
 from ..training import Classifier, Regressor, Trainer
 from ..trials import Trials
-from . import scaling, settings
-from .recipe import SPIKING_POOLS, Recipe, has_classes, is_nir
+from . import layers, scaling, settings
+from .recipe import Recipe, has_classes, is_nir
 from .rows import Rows
 
-_CELLS = {"adlif": AdLIF, "lif": LIF, "cubalif": CubaLIF, "alif": ALIF, "sinabs": SinabsLIF}
 _MOST_CLASSES = 10_000
 _UNSCALED = (1.0, 0.0)
 
@@ -54,28 +51,22 @@ def training_and_validation(
 
 def network(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
     """A network in the shape that the trials need. ``fit_scaling`` then gives it their units."""
+    net = _new_or_trained(recipe, trials, seed, backend)
+    if recipe.for_nir is not None:
+        try:
+            to_nir(net, target=None if recipe.for_nir == "any" else recipe.for_nir)
+        except InputError as error:
+            raise InputError(f"--for-nir: this network could not be exported, so it is not trained. {error}") from None
+    return net
+
+
+def _new_or_trained(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
     if recipe.start_from is not None:
         return _trained(recipe, recipe.start_from, trials, backend)
     targets = Rows.of(trials, windows.parse(recipe.window)).take(trials.targets)
     width = _count_classes(trials, targets) if has_classes(trials) else targets.shape[1]
-    options: dict[str, Any] = {"recurrent": recipe.recurrent, "bits": recipe.bits}
-    if recipe.connect is not None:
-        options["recurrent_connect"] = recipe.connect
-    if recipe.delays is not None:
-        learned = Parameter((0.0, recipe.delays))
-        options |= {"delay": learned, "recurrent_delay": learned if recipe.recurrent else None}
-
-    layers: list[Any] = [Dropout(recipe.input_dropout)] if recipe.input_dropout else []
-    for inputs, size in pairwise([trials.channels, *recipe.hidden]):
-        layers.append(Spiking(inputs, size, _CELLS[recipe.cell](tau=_learned(recipe.tau)), **options))
-        layers += [Dropout(recipe.dropout)] if recipe.dropout else []
-    if recipe.pool in SPIKING_POOLS:
-        cell = SinabsLIF() if recipe.cell == "sinabs" else LIF()
-        layers.append(Spiking(recipe.hidden[-1], width, cell, bits=recipe.bits))
-    else:
-        layers.append(Readout(recipe.hidden[-1], width, tau=_learned(recipe.readout_tau), bits=recipe.bits))
     return Stack(
-        *layers,
+        *layers.of(recipe, trials, width),
         dt=trials.dt or 1.0,
         seed=seed,
         backend=backend,
@@ -85,15 +76,12 @@ def network(recipe: Recipe, trials: Trials, seed: int, backend: str) -> Network:
     )
 
 
-def _learned(tau: tuple[float, float] | None) -> Any:
-    """A single time constant is where training starts, and a range is kept to."""
-    return tau[0] if tau is not None and tau[0] == tau[1] else tau
-
-
 def fit_scaling(net: Network, recipe: Recipe, training: Trials) -> None:
     """Have the network standardise its inputs, and give its outputs the targets' mean and spread."""
     if recipe.scale_inputs:
         inputs = scaling.of_inputs(training)
+        if recipe.conv or (training.still and training.image_shape):
+            inputs = inputs.shared_by(layers.input_shape(training)[0])
         net.input_scaling = (inputs.inverse, -inputs.centre * inputs.inverse)  # type: ignore[assignment]
     if recipe.scale_targets:
         rows = Rows.of(training, windows.parse(recipe.window))

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..backends.pieces import run_in_pieces
 from ..backends.select import Backend
 from ..backends.simulate import check_length, simulate
 from ..batch import Inputs, as_floats
@@ -76,7 +78,8 @@ class Fusion:
         circuit = self.circuit(parameters, mode.record)
         state = self.rest(circuit, step, parameters, span.keys)
         inputs = self.supplied(parameters, inputs, span)
-        trace = simulate(backend, circuit, inputs, span, state=state, chunking=mode.chunking, mesh=mode.mesh)
+        run = partial(simulate, backend, chunking=mode.chunking, mesh=mode.mesh)
+        trace, _ = run_in_pieces(run, circuit, inputs, span, state)
         signals = self.signals(step)
 
         def in_order(arrays: Signals, names: Sequence[str]) -> Signals:

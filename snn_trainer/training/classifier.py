@@ -81,6 +81,13 @@ class Classifier(Trainer):
         """(C,) the factor on each class's loss, if there are any. It is fixed, or follows ``data`` if "balanced"."""
         return None if self._class_weight is None else np.asarray(self._class_factors.value)
 
+    @property
+    def final_pool(self) -> str | None:
+        """The pool that gives the answer of ``classify`` at a window's end. None where only ``decide`` can tell."""
+        if "decide" in own_hooks(self):
+            return None
+        return final_pool(self.pool, self.population, bool(self._checker.labels_by_step))
+
     def decide(self, outputs: jax.Array, batch: Batch) -> jax.Array:
         """The logits of the C classes: (B, C), or (T, B, C) to score each step of the window. The largest wins."""
         scores = jnp.atleast_3d(outputs)
@@ -222,3 +229,12 @@ class Classifier(Trainer):
         hits = batch.targets[..., None] == jnp.arange(self._width_of(outputs, batch))
         shares = losses.pooled(hits, mask) if hits.ndim == 3 else hits
         return {"labels": jnp.where(mask.any(0)[:, None], shares, 0).sum(0)}
+
+
+def final_pool(pool: str | None, population: int | None, labels_by_step: bool) -> str | None:
+    """Where every step is scored, the steps of a trial with one label vote, and do so after averaging populations."""
+    if labels_by_step:
+        return "last"
+    if pool is None:
+        return "softmax" if (population or 1) == 1 else None
+    return "mean" if pool == "auto" else pool

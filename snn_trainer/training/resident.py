@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import process
-from ..batch import Batch, SpikeList, map_trials, stored_inputs
+from ..batch import Batch, Compact, map_trials, stored_inputs
 from ..trials import Trials
 from .compiled import SMALL_BYTES
 
@@ -66,4 +66,4 @@ def _take(whole: Batch, indices: jax.Array, steps: int) -> Batch:
 
     batch = map_trials(pick, whole)
     inputs = stored_inputs(batch)
-    return batch.with_inputs(replace(inputs, steps=steps)) if isinstance(inputs, SpikeList) else batch
+    return batch.with_inputs(replace(inputs, steps=steps)) if isinstance(inputs, Compact) else batch

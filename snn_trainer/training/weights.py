@@ -87,7 +87,9 @@ class Weights:
             chosen = np.unique(np.linspace(0, len(trials) - 1, _TRIALS).astype(int))
             size = 1 << (len(chosen) - 1).bit_length()  # So that folds of nearly one size share a compile.
             batch = make_batch(trials, chosen, size=size, steps=trials.steps, dtype=driver.dtype)
-            batch = replace(batch.with_inputs(stored_inputs(batch)[:_STEPS]), lengths=np.minimum(batch.lengths, _STEPS))
+            inputs = stored_inputs(batch)
+            first = replace(inputs, steps=min(batch.steps, _STEPS)) if trials.still else inputs[:_STEPS]
+            batch = replace(batch.with_inputs(first), lengths=np.minimum(batch.lengths, _STEPS))
             before = {path: variable.value for path, variable in driver.variables.items()}
             driver.calibrate(batch, share, requested)
             self._replaced |= {path for path, value in before.items() if driver.variables[path].value is not value}

@@ -32,7 +32,8 @@ def make_batch(
     """The trials at ``indices`` as NumPy arrays, padded to ``size`` trials and exactly ``steps`` steps.
 
     Counts up to 255 come as uint8 or, if ``compact`` and sparse, as a ``SpikeList`` whose capacity is the same
-    for every batch. A trial's augmentation depends only on ``seed`` and its index. Safe to call from several threads.
+    for every batch. Still inputs come as ``StillInputs``. A trial's augmentation depends only on ``seed`` and its
+    index. Safe to call from several threads.
     """
     from . import batching  # Imports JAX, which converting and inspecting files can do without.
 

@@ -146,16 +146,17 @@ class Variation:
         centres = np.arange(self.first - self._shift + 0.5, self.length - self._shift)
         return np.minimum((centres / self._factor).astype(np.intp), self._old_length - 1)
 
+    def moved(self, values: np.ndarray) -> np.ndarray:
+        """(..., F) values on their new channels."""
+        if self._moves is None:
+            return values
+        moved = np.zeros((*values.shape[:-1], self._channels + 1), values.dtype)
+        moved[..., np.maximum(self._moves, -1)] = values  # Those that are lost go to the spare channel.
+        return moved[..., :-1]
+
     def frames(self, frames: np.ndarray, out: np.ndarray) -> None:
         """Write the varied (T_i, F) values into the zeros of ``out``, which is (length, F)."""
-        shown = frames.take(self.sources(), 0)
-        if self._moves is not None:
-            kept = np.flatnonzero(self._moves >= 0)
-            origins = np.full(self._channels, -1)
-            origins[self._moves[kept]] = kept
-            shown = shown.take(origins, 1)
-            shown[:, origins < 0] = 0
-        out[self.first :] = shown
+        out[self.first :] = self.moved(frames.take(self.sources(), 0))
         if self._augment.noise:
             noise = self._rng.standard_normal(out.shape, np.float32)
             noise *= self._augment.noise

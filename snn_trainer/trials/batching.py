@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..batch import NO_SPIKE, Batch, SpikeList, Tags
+from ..batch import NO_SPIKE, Batch, SpikeList, StillInputs, Tags
 from .augment import Augment, Variation, check_suits, generators
 from .contents import Contents
 from .limits import check_cells
@@ -30,7 +30,10 @@ def plain_batch(data: Contents, rows: np.ndarray, form: Form) -> Batch:
     lengths = _filled(store.lengths[rows], form.size)
     _check_room(int(lengths.max()), form, store)
     sparse = store.sparse if form.compact or not store.has_frames else None
-    if sparse is not None:
+    inputs: SpikeList | StillInputs | np.ndarray
+    if store.still:
+        inputs = _held(map(store.first_frame, rows.tolist()), lengths, store, form)
+    elif sparse is not None:
         inputs = _from_spikes(map(sparse.positions, rows.tolist()), store, form)
     else:
         inputs = _no_frames(store, form)
@@ -83,16 +86,27 @@ def augmented_batch(
             mask[shown, slot] = True if data.mask is None else data.mask[varied.sources(), row]
         return varied
 
-    if store.spikes:
+    inputs: SpikeList | StillInputs | np.ndarray
+    if store.still and not (augment.shift or augment.noise):
+        frames = [vary(slot).moved(store.first_frame(row)) for slot, row in enumerate(rows.tolist())]
+        inputs = _held(frames, lengths, store, form)
+    elif store.spikes:
         source = store.sparse or store
         spikes = (vary(slot).positions(source.positions(row)) for slot, row in enumerate(rows.tolist()))
         inputs = _from_spikes(spikes, store, form)
     else:
-        inputs = _no_frames(store, form)
+        inputs = _no_frames(store, form, as_floats=augment.noise > 0)
         for slot, row in enumerate(rows.tolist()):
             varied = vary(slot)
             varied.frames(store.frames(row), inputs[: varied.length, slot])
     return Batch(inputs, targets, lengths, events, mask, data.per_step, _info(data, rows, form))
+
+
+def _held(frames: Iterable[np.ndarray], lengths: np.ndarray, store: Store, form: Form) -> StillInputs:
+    held = _no_frames(store, replace(form, steps=1))[0]
+    for slot, frame in enumerate(frames):
+        held[slot] = frame
+    return StillInputs(held, lengths, form.steps)
 
 
 def _from_spikes(spikes: Iterable[np.ndarray], store: Store, form: Form) -> SpikeList | np.ndarray:
@@ -121,8 +135,9 @@ def _aligned(shape: tuple[int, int]) -> np.ndarray:
     return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
-def _no_frames(store: Store, form: Form) -> np.ndarray:
-    return np.zeros((form.steps, form.size, store.channels), np.uint8 if store.fits_byte else form.dtype)
+def _no_frames(store: Store, form: Form, as_floats: bool = False) -> np.ndarray:
+    dtype = np.uint8 if store.fits_byte and not as_floats else form.dtype
+    return np.zeros((form.steps, form.size, store.channels), dtype)
 
 
 def _targets(data: Contents, rows: np.ndarray, form: Form) -> np.ndarray | None:

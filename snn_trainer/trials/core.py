@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError, one_of
 from ..files import atomic
-from . import cameras, continuous, hdf5, joining, npz, population, replacing, spike_times, splits, union
+from . import cameras, continuous, hdf5, joining, npz, population, replacing, spike_times, splits, stills, union
 from .checks import as_array
 from .contents import Contents, from_arrays, target_count
+from .items import is_data_set, is_loader, stacked_items
 from .limits import check_size
 from .records import arguments_of
 from .spike_times import SpikeTrains
@@ -99,6 +100,36 @@ class Trials:
         trials._data = data
         trials._rows = np.arange(len(data.store.lengths)) if rows is None else rows
         return trials
+
+    @classmethod
+    def from_static(
+        cls,
+        inputs: Any,
+        targets: ArrayLike | None = None,
+        *,
+        steps: int = stills.USUAL_STEPS,
+        dt: float | None = None,
+        **options: Any,
+    ) -> "Trials":
+        """An image or a row of features a trial, held at every step. It is stored once, and weighed once.
+
+        Args:
+            inputs: (N, F), or images of (N, C, H, W) or (N, H, W). Or a PyTorch data set or loader of
+                ``(input, target)`` pairs, which is read once, whole.
+            steps: for how many each is held.
+            options: as for ``Trials``: onsets, lengths, events, mask, classes, info, image_shape and so on.
+
+        Example:
+            >>> trials = Trials.from_static(np.ones((100, 1, 28, 28)), np.arange(100) % 10, steps=4, dt=1.0)
+            >>> trials, trials.image_shape
+            (Trials(100 trials, 4 steps of 1 ms, 784 still channels, integer targets), (1, 28, 28))
+        """
+        if unknown := set(options) - (set(inspect.signature(Trials).parameters) - {"batch_first", "continuous"}):
+            raise InputError(f"from_static has no argument {', '.join(sorted(unknown))}.")
+        if is_loader(inputs) or is_data_set(inputs):
+            inputs, own = stacked_items(inputs)
+            targets = own if targets is None else targets
+        return cls._of(stills.from_static(inputs, targets=targets, steps=steps, dt=dt, **options))
 
     @classmethod
     def from_spike_times(
@@ -320,7 +351,15 @@ class Trials:
                 hdf5.write(scratch, [(self._data, self._rows)])
             return
         with atomic(path) as scratch:
-            npz.write(scratch, self.inputs, self.lengths, self._data.labels(self._rows))
+            labels = self._data.labels(self._rows)
+            if self.still:
+                store = self._data.store
+                frames = np.stack(
+                    [store.first_frame(row) for row in self._rows.tolist()], dtype=store.dtype, casting="unsafe"
+                )
+                npz.write(scratch, frames, self.lengths, labels | {"static_steps": self.steps})
+            else:
+                npz.write(scratch, self.inputs, self.lengths, labels)
 
     @classmethod
     def save_parts(cls, path: PathLike, parts: Iterable["Trials"]) -> "Trials":
@@ -394,6 +433,11 @@ class Trials:
         return self._data.image_shape
 
     @property
+    def still(self) -> bool:
+        """Whether each trial holds one input at all of its steps, as those of ``from_static`` do."""
+        return self._data.store.still
+
+    @property
     def continuous(self) -> bool:
         """Whether these are uncut stretches of a recording: marked so, or made as one trial with per-step targets."""
         return self._data.is_recording
@@ -464,8 +508,9 @@ class Trials:
         width = "" if self.dt is None else f" of {self.dt:g} ms"
         if self.per_step:
             labels += " at each step"
+        channels = "still channels" if self.still else "channels"
         count = "1 trial" if len(self) == 1 else f"{len(self)} trials"
-        return f"Trials({count}, {steps} steps{width}, {self.channels} channels, {labels})"
+        return f"Trials({count}, {steps} steps{width}, {self.channels} {channels}, {labels})"
 
     def replace(self, **changes: Any) -> "Trials":
         """These trials with other values for some of the constructor's arguments. The inputs are shared if they stay.

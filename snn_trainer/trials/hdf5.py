@@ -17,15 +17,14 @@ from .contents import Contents, around, checked_dt
 from .inputs import check_finite
 from .joining import Labels
 from .limits import check_cells, check_size
-from .npz import check_format, format_for
-from .store import Events, Frames, Packed, Store, counts_fit_byte
+from .npz import FORMAT, check_format, format_for
+from .store import Events, Frames, Packed, Stills, Store, counts_fit_byte
 
 if TYPE_CHECKING:
     import h5py
     from _typeshed import ReadableBuffer
 
 
-FORMAT = 2
 _KIND = "snn_trainer.trials"
 _CHUNK_BYTES = 2**18
 _TRIALS_A_WRITE = 64
@@ -88,6 +87,9 @@ def _write(disk: _QuietFile, parts: Iterable[tuple[Contents, np.ndarray]]) -> No
                     store.sparse is not None or (store.spikes and not store.fits_byte) or isinstance(store, Events)
                 )
                 values = _create_values(file, store, rows, as_events)
+                are_still = store.still
+            if are_still and not store.still:
+                raise InputError("The first part's inputs are still, but a later part's are not. Put that one first.")
             if not (store.spikes if as_events else np.can_cast(store.frame_dtype, values.dtype)):
                 raise InputError(
                     f"The first part's inputs are {'spike counts' if as_events else values.dtype}, but a later part "
@@ -98,7 +100,7 @@ def _write(disk: _QuietFile, parts: Iterable[tuple[Contents, np.ndarray]]) -> No
             source = (store.sparse or store).positions if as_events else store.frames
             for start in range(0, len(rows), _TRIALS_A_WRITE):
                 some = rows[start : start + _TRIALS_A_WRITE].tolist()
-                trials = [source(row) for row in some]
+                trials = [store.first_frame(row)[None] if are_still else source(row) for row in some]
                 sizes += map(len, trials)
                 digests += map(store.digest, some)
                 block = np.concatenate(trials)
@@ -108,7 +110,8 @@ def _write(disk: _QuietFile, parts: Iterable[tuple[Contents, np.ndarray]]) -> No
                 disk.check()
         joined = labels.joined()
         _write_labels(file, joined)
-        file.attrs.update(kind=_KIND, format=format_for(joined["mask"]), steps=labels.steps, channels=store.channels)
+        file.attrs.update(kind=_KIND, format=format_for(joined["mask"], are_still), still=are_still)
+        file.attrs.update(steps=labels.steps, channels=store.channels)
         file.attrs.update(fits_byte=fits_byte, dtype=np.result_type(*dtypes).name)
         file["lengths"] = np.concatenate(labels.lengths)
         file["offsets"] = np.cumsum(sizes, dtype=np.int64)
@@ -117,7 +120,7 @@ def _write(disk: _QuietFile, parts: Iterable[tuple[Contents, np.ndarray]]) -> No
 
 def _create_values(file: "h5py.File", store: Store, rows: np.ndarray, as_events: bool) -> Any:
     name, each, dtype = ("positions", (), np.int32) if as_events else ("frames", (store.channels,), store.frame_dtype)
-    size = int(store.lengths[rows].sum())
+    size = len(rows) if store.still else int(store.lengths[rows].sum())
     if as_events:
         size = len(rows) * (store.sparse or store).most_spikes
     # A small set gets one small chunk, and so a small file.
@@ -222,7 +225,7 @@ def _contents(file: "h5py.File") -> Contents:
         store = _StoredEvents(file["positions"], offsets, lengths, channels, bool(attrs["fits_byte"]), attrs["dtype"])
         sound = store.values.ndim == 1 and store.values.dtype == np.int32
     else:
-        store = _StoredFrames(file["frames"], lengths, attrs["dtype"])
+        store = (_StoredStills if attrs.get("still") else _StoredFrames)(file["frames"], lengths, attrs["dtype"])
         sound = store.values.shape[1:] == (channels,) and store.values.dtype.kind in "iuf"
     require_filters(store.values)
     store.digests = whole(file["digests"])
@@ -269,3 +272,7 @@ class _StoredFrames(_Stored, Frames):
 
     def _check(self, values: np.ndarray, row: int) -> None:
         check_finite(values, np.zeros(1, int), row)
+
+
+class _StoredStills(_StoredFrames, Stills):
+    pass

@@ -133,8 +133,10 @@ def _three_axes(inputs: ArrayLike) -> np.ndarray:
         hint = ""
         if array.ndim == 2:
             hint = " For (T, N) with one channel pass inputs[:, :, None]; for (T, F) use Trials.from_continuous."
+            hint += " For (N, F) features with no time in them, use Trials.from_static."
         elif array.ndim > 3:
             hint = " Images are (T, N, C, H, W); flatten anything else: inputs.reshape(T, N, -1)."
+            hint += " For still images of (N, C, H, W), use Trials.from_static."
         raise InputError(f"inputs must be (T, N, F): steps, trials, channels. Their shape is {array.shape}.{hint}")
     if array.size == 0:
         raise InputError(f"inputs of shape {array.shape} are empty; at least one step, trial and channel is needed.")

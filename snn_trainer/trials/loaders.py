@@ -1,7 +1,7 @@
 """PyTorch's data loaders and tonic's data sets as sources of batches. Neither library is imported."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from ..errors import InputError
 from .cameras import attribute_of, sensor_size_of
-from .checks import as_array
 from .core import Trials
+from .items import checked_item, dense, is_data_set, is_indexed, is_loader, stacked
 
 DEFAULT_BATCH = 32
 _CLOCK_SAMPLE = 64  # The recordings by which the unit of a data set's times is judged.
@@ -25,9 +25,9 @@ def as_source(data: object, *, dt: float | None = None, batch_size: int | None =
     """
     if isinstance(data, Trials) or callable(data):
         return data
-    if hasattr(data, "collate_fn") and hasattr(data, "dataset"):
+    if is_loader(data):
         return _Loader(data, dt)
-    if _is_indexed(data) and not hasattr(data, "shape") and not isinstance(data, Sequence | Mapping):
+    if is_data_set(data):
         return _DataSet(data, dt, batch_size or DEFAULT_BATCH, seed)
     return data
 
@@ -94,6 +94,10 @@ class _Loader:
                 items += batch
                 continue
             inputs, targets, *onsets = self._trial_first(batch)
+            if _is_still(inputs[0]):
+                items += zip(inputs, targets, *onsets, strict=True)
+                continue
+            inputs = inputs.reshape(len(inputs), *_frames(inputs[0]).shape)
             length = _unpadded_length(inputs, shape)
             if len(collated.batches) == 1:
                 lengths = np.full(len(inputs), length)
@@ -103,11 +107,10 @@ class _Loader:
         return self._reader.trials(items)
 
     def _trial_first(self, batch: object) -> list[np.ndarray]:
-        inputs, targets, *onsets = map(_dense, _checked_item(batch, "A DataLoader's batch"))
+        inputs, targets, *onsets = map(dense, checked_item(batch, "A DataLoader's batch"))
         if targets.ndim == 1 and inputs.ndim > 1 and inputs.shape[0] != inputs.shape[1]:
             self._batch_first = len(targets) != inputs.shape[1]
         inputs = inputs if self._batch_first else inputs.swapaxes(0, 1)
-        inputs = inputs.reshape(len(inputs), *_frames(inputs[0]).shape)
         if not self._batch_first and targets.shape[:2] == inputs.shape[1::-1] and targets.ndim > 1:
             targets = targets.swapaxes(0, 1)
         return [inputs, targets, *onsets]
@@ -122,11 +125,14 @@ class _ItemReader:
         self._time_unit: str | None = None
 
     def trials(self, items: Sequence[object]) -> Trials:
-        inputs, targets, *rest = zip(*(_checked_item(item, "A data set's item") for item in items), strict=True)
-        onsets = np.array([_dense(onset) for onset in rest[0]]) if rest else None
-        labels = [_dense(target) for target in targets]
+        inputs, targets, *rest = zip(*(checked_item(item, "A data set's item") for item in items), strict=True)
+        onsets = np.array([dense(onset) for onset in rest[0]]) if rest else None
+        labels = [dense(target) for target in targets]
         if not _are_events(inputs[0]):
-            return Trials([_frames(_dense(frames)) for frames in inputs], labels, onsets=onsets)
+            arrays = list(map(dense, inputs))
+            if _is_still(arrays[0]):
+                return Trials.from_static(stacked("inputs", arrays), stacked("targets", labels), onsets=onsets)
+            return Trials(list(map(_frames, arrays)), labels, onsets=onsets)
         self._time_unit = self._time_unit or attribute_of(self._data, "time_unit") or self._judged_unit(inputs)
         return self._binned(inputs, labels, onsets=onsets, time_unit=self._time_unit)
 
@@ -135,7 +141,7 @@ class _ItemReader:
         try:
             self._binned(recordings)
         except InputError:
-            if _is_indexed(self._data):
+            if is_indexed(self._data):
                 chosen = np.unique(np.linspace(0, len(self._data) - 1, _CLOCK_SAMPLE).astype(int)).tolist()
                 recordings = [x for index in chosen if _are_events(x := self._data[index][0])] or recordings
             try:
@@ -159,10 +165,6 @@ def _unpadded_length(inputs: np.ndarray, shape: tuple[int, ...]) -> int:
     return shape[0] if are_the_frames and not inputs[:, shape[0] :].any() else inputs.shape[1]
 
 
-def _is_indexed(data: object) -> bool:
-    return hasattr(data, "__len__") and hasattr(data, "__getitem__")
-
-
 def _is_list_of_items(batch: object) -> TypeGuard[list[tuple[object, ...]]]:
     return isinstance(batch, list) and all(isinstance(item, tuple) for item in batch)
 
@@ -171,26 +173,11 @@ def _are_events(inputs: object) -> bool:
     return getattr(getattr(inputs, "dtype", None), "names", None) is not None
 
 
-def _checked_item(item: object, what: str) -> Sequence[Any]:
-    if not isinstance(item, tuple | list) or len(item) not in (2, 3):
-        came = f"{len(item)} values" if isinstance(item, tuple | list) else f"a {type(item).__name__}"
-        raise InputError(f"{what} must be (inputs, target) or (inputs, target, onset), not {came}.")
-    return item
+def _is_still(trial: np.ndarray) -> bool:
+    """Whether it has no time in it: a row of features, or a grey or colour image."""
+    return trial.ndim == 1 or (trial.ndim == 3 and len(trial) in (1, 3) and min(trial.shape[1:]) > 2)
 
 
 def _frames(trial: np.ndarray) -> np.ndarray:
     """One trial as (T, F) or (T, C, H, W)."""
-    still_image = trial.ndim == 3 and len(trial) in (1, 3) and min(trial.shape[1:]) > 2
-    if trial.ndim < 2 or still_image:
-        raise InputError(
-            f"Each trial must be (T, F) or (T, channels, height, width), but one is {trial.shape}, with no time in it. "
-            "st.encoders.rate and latency turn still values into spikes."
-        )
     return trial.reshape(len(trial), -1) if trial.ndim == 3 else trial
-
-
-def _dense(value: Any) -> np.ndarray:
-    array = as_array("A batch", value.to_dense() if getattr(value, "is_sparse", False) else value)
-    if array.dtype.kind == "U":
-        raise InputError("Batches of text labels would each be numbered differently. Give class numbers instead.")
-    return array

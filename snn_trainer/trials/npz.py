@@ -18,28 +18,31 @@ from .columns import Columns, checked_columns
 from .contents import Contents, from_arrays, target_count
 from .continuous import recording
 from .limits import check_size
+from .stills import from_static
 
-FORMAT = 2
+FORMAT = 3
 _KEYS = (
     "inputs", "targets", "onsets", "lengths", "dt", "mask", "classes", "batch_first", "image_shape", "continuous",
-    "starts", "origins", "per_step", "format",
+    "starts", "origins", "per_step", "format", "static_steps",
 )  # fmt: skip
 _FLAGS = ("batch_first", "continuous", "per_step")
 _ADVICE = {
     "pass batch_first=True": "add batch_first=True to np.savez",
     "use Trials.from_continuous": "add continuous=True to np.savez",
+    "use Trials.from_static": "add static_steps=8 to np.savez",
 }
 _PREFIXES = {"events": "event_", "info": "info_", "channel_info": "channel_", "target_info": "target_"}
 
 
-def format_for(mask: np.ndarray | None) -> int:
-    """The oldest format that holds these trials. Format 2 adds masks with weights or by output."""
-    return 1 if is_plain(mask) else 2
+def format_for(mask: np.ndarray | None, still: bool) -> int:
+    """The oldest format that holds these trials. Format 2 adds masks with weights or by output, and 3 still inputs."""
+    return 3 if still else 1 if is_plain(mask) else 2
 
 
 def write(path: Path, inputs: np.ndarray, lengths: np.ndarray, labels: Mapping[str, Any]) -> None:
     """``labels`` is what ``Contents.labels`` gives."""
-    arrays: dict[str, Any] = {"format": format_for(labels["mask"]), "inputs": inputs, "lengths": lengths}
+    arrays: dict[str, Any] = {"format": format_for(labels["mask"], "static_steps" in labels)}
+    arrays |= {"inputs": inputs, "lengths": lengths}
     arrays |= {name: value for name, value in labels.items() if name in _KEYS and value is not None}
     for table, prefix in _PREFIXES.items():
         arrays |= {prefix + name: column for name, column in labels[table].items()}
@@ -96,6 +99,10 @@ def _fitting(table: str, arrays: Columns, size: int, each: str, path: Path) -> C
 
 def _contents(arrays: dict[str, Any]) -> Contents:
     try:
+        if "static_steps" in arrays:
+            if arrays.pop("batch_first", True) is False or arrays.get("continuous"):
+                raise InputError("still inputs have the trials first, and are not continuous.")
+            return from_static(steps=arrays.pop("static_steps").tolist(), **arrays)
         if arrays.get("continuous") and arrays["inputs"].ndim < 3:
             return recording(**arrays)
         return from_arrays(**arrays)
@@ -157,8 +164,9 @@ def _known(names: list[str], path: Path) -> list[str]:
     keys = set(_KEYS) if "format" in names else set(_KEYS) - {"starts", "origins"}
     known = [name for name in names if name in keys or name.startswith(tuple(_PREFIXES.values()))]
     others = [name for name in names if name not in known]
+    likely = keys - {"starts", "origins", "static_steps", *names}
     for name in others:
-        for meant in difflib.get_close_matches(name.lower(), keys - {"starts", "origins", *names}, n=1, cutoff=0.8):
+        for meant in difflib.get_close_matches(name.lower(), likely, n=1, cutoff=0.8):
             raise InputError(f"the array {name!r} would be ignored. Is it meant to be {meant!r}?")
     if others:
         inform(

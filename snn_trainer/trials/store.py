@@ -1,4 +1,4 @@
-"""Inputs kept trial after trial, without padding: as frames of values, or as a list of spikes."""
+"""Inputs kept trial after trial, without padding: as frames of values, as one still frame, or as spikes."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -26,10 +26,14 @@ class Store(ABC):
     spikes: bool  # Whether the values count spikes.
     fits_byte: bool  # Whether they are counts of at most 255.
     has_frames = False  # Whether ``frames`` are at hand, and not made from positions.
+    still = False  # Whether each trial holds one frame at all of its steps.
 
     @abstractmethod
     def frames(self, row: int) -> np.ndarray:
         """(length, F) values."""
+
+    def first_frame(self, row: int) -> np.ndarray:
+        return self.frames(row)[0]
 
     @abstractmethod
     def positions(self, row: int) -> np.ndarray:
@@ -120,7 +124,7 @@ class Frames(Packed):
         return np.repeat(where, counts) if counts.max(initial=0) > 1 else where
 
     def _nonzero(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        flat = self._read(row).ravel()
+        flat = self.frames(row).ravel()
         where = np.flatnonzero(flat != 0)  # Several times faster on bools than on numbers.
         return where, flat[where]
 
@@ -131,6 +135,23 @@ class Frames(Packed):
         if self.values.max() > 1 and not self._is_sparse(int(self.values.sum(dtype=np.int64))):
             return None
         return Events.of([self.positions(row) for row in range(len(self.lengths))], self.lengths, self.channels)
+
+
+class Stills(Frames):
+    """``values`` is (N, F). They are levels, such as an image's grey, even where they are whole numbers."""
+
+    still = True
+
+    def __init__(self, values: "np.ndarray | h5py.Dataset", lengths: np.ndarray, dtype: DTypeLike) -> None:
+        super().__init__(values, lengths, dtype)
+        self.offsets = np.arange(len(lengths) + 1)
+        self.spikes = False
+
+    def frames(self, row: int) -> np.ndarray:
+        return np.broadcast_to(self._read(row), (self.lengths[row], self.channels))
+
+    def first_frame(self, row: int) -> np.ndarray:
+        return self._read(row)[0]
 
 
 class Events(Packed):
@@ -197,10 +218,15 @@ class Gathered(Store):
         self.frame_dtype = np.result_type(*{store.frame_dtype for store in self._stores})
         self.spikes = all(store.spikes for store in self._stores)
         self.fits_byte = all(store.fits_byte for store in self._stores)
+        self.still = all(store.still for store in self._stores)
 
     def frames(self, row: int) -> np.ndarray:
         store, row = self._sources[row]
         return store.frames(row).astype(self.frame_dtype, copy=False)
+
+    def first_frame(self, row: int) -> np.ndarray:
+        store, row = self._sources[row]
+        return store.first_frame(row).astype(self.frame_dtype, copy=False)
 
     def positions(self, row: int) -> np.ndarray:
         store, row = self._sources[row]

@@ -15,6 +15,7 @@ def summary(trials: Trials) -> str:
     rows = [
         ("trials", f"{len(trials):,}, continuous" if trials.continuous else f"{len(trials):,}"),
         ("channels", f"{trials.channels:,}{image}"),
+        *[("held", "each trial's input is still, the same at every step")] * trials.still,
         ("dt", "not given" if trials.dt is None else f"{trials.dt:g} ms"),
         *_inputs(trials),
         ("lengths", f"{_spread(trials.lengths)} steps"),

@@ -32,6 +32,7 @@ Batch batch_of(const Integers& start, const Keys& keys, const ffi::AnyBuffer& in
   else if (inputs.element_type() == ffi::F32) batch.inputs.values = inputs.typed_data<float>();
   else batch.inputs.spikes = inputs.typed_data<int32_t>();
   batch.inputs.capacity = inputs.dimensions().back();
+  batch.inputs.are_still = !batch.inputs.spikes && inputs.dimensions().front() == 1;
   return batch;
 }
 
@@ -56,8 +57,8 @@ void scatter(Matrix all, ConstMatrix own, const Group& group) {
 }
 
 // XLA does not clear the buffers that it hands over.
-void clear_from(int step, int trial, Matrix all, const Program& program, const Batch& batch) {
-  for (ptrdiff_t t = step; t < program.steps; ++t) std::fill_n(all[t * batch.trials + trial], all.stride, 0.f);
+void clear_steps(int first, int end, int trial, Matrix all, const Batch& batch) {
+  for (ptrdiff_t t = first; t < end; ++t) std::fill_n(all[t * batch.trials + trial], all.stride, 0.f);
 }
 
 // `checkpoints` is (tiles, trials, state without the counts), with no tiles where no backward pass follows.
@@ -92,7 +93,7 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Int
       scatter(rows_in(*last_state), state, group);
       for (const Wire& wire : program.wires)
         for (int row = 0; wire.kept >= 0 && row < group.size; ++row)
-          clear_from(group.lengths[row], group.trials[row], {batch.kept[wire.kept], wire.width}, program, batch);
+          clear_steps(group.lengths[row], program.steps, group.trials[row], {batch.kept[wire.kept], wire.width}, batch);
     }
   });
   *ticket->typed_data() = tape.put_back();
@@ -144,7 +145,7 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
         gather(d_state, rows_in(d_last_state), group);
         for (int row = 0; row < group.size; ++row) {
           if (group.lengths[row] < program.steps) std::fill_n(d_state[row], carried, 0.f);  // It has no last state.
-          if (batch.d_inputs) clear_from(0, group.trials[row], rows_in(*d_inputs), program, batch);
+          if (batch.d_inputs) clear_steps(0, inputs.dimensions().front(), group.trials[row], rows_in(*d_inputs), batch);
         }
       }
       if (const int index = group.tiles - 1 - piece.done; index >= 0) {

@@ -131,13 +131,17 @@ class BackwardTile : public Tile {
 
   void write_input_gradient(ConstMatrix d_state) const {
     const Wire& wire = program_.wires[Program::INPUT];
-    for (int t = 0; t < steps_.end; ++t) {
+    const Frames d_frames = d_signals_[Program::INPUT];
+    for (int t = steps_.end - 1; t >= 0; --t) {
       add_result_gradient(Program::INPUT, t);
       for (int row = 0; row < alive_[t]; ++row) {
-        float* d = d_signals_[Program::INPUT].at(t)[row];
+        float *d = d_frames.at(t)[row], *to = batch_.d_inputs + input_place(t, row, wire.width);
         for (int i = 0; wire.count >= 0 && i < wire.width; ++i) d[i] += d_state[row][wire.count + i];
-        std::copy_n(d, wire.width, batch_.d_inputs + place(t, row, wire.width));
-        std::fill_n(d, wire.width, 0.f);
+        if (t > 0 && !d_frames.mask) continue;  // The steps share one frame, which holds their sum.
+        for (int i = 0; i < wire.width; i += LANES) {
+          store_first(wire.width - i, to + i, load_first(wire.width - i, to + i) + load(d + i));
+          store(d + i, Real{});
+        }
       }
     }
   }
@@ -146,7 +150,8 @@ class BackwardTile : public Tile {
   BackwardTile(const Program& program, const Batch& batch, int rows, Scratch& scratch)
       : Tile(program, batch, rows, scratch, true), d_counts_(program.wires.size()) {
     for (const Wire& wire : program.wires) {
-      const int needed = wire.depth + (wire.is_local ? 1 : program.tile);
+      const bool is_summed = d_signals_.empty() && batch.inputs.are_still && wire.depth == 0;
+      const int needed = wire.depth + (wire.is_local || is_summed ? 1 : program.tile);
       int count = 1;
       while (count < needed) count *= 2;
       const bool is_wanted = !d_signals_.empty() || batch.d_inputs;

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
-from ...batch import Inputs, SpikeList
+from ...batch import Inputs, SpikeList, StillInputs
 from ...circuit.core import Block, Circuit, Port, Span, State, Trace, UnavailableError
 from ...circuit.terms import Term
 from ...errors import whole_number
@@ -85,8 +85,9 @@ def run(circuit: Circuit, inputs: Inputs, state: State, span: Span, by_traces: b
     """A ``Runner``. With ``by_traces`` its gradient is that of ``eligibility.run``."""
     if isinstance(inputs, SpikeList):
         inputs = jnp.asarray(inputs.positions, jnp.int32)
-    elif inputs.dtype != jnp.uint8:
-        inputs = jnp.asarray(inputs, jnp.float32)
+    else:
+        frames = inputs.frame[None] if isinstance(inputs, StillInputs) else inputs
+        inputs = jnp.asarray(frames, jnp.uint8 if frames.dtype == jnp.uint8 else jnp.float32)
     places = Layout(circuit, span.steps, len(span.lengths))
     keys = span.keys if layout.may_draw(circuit) else jnp.zeros_like(span.keys)  # XLA then need not derive them.
     last_state, *kept = _fused(

@@ -165,6 +165,12 @@ class Signal {
     next_event_ = event;
   }
 
+  // Push the newest frame again, for its first `rows`. The two share their memory.
+  void repeat(int rows) {
+    *next_frame_ = next_frame_[-1];
+    next_frame_++->rows = rows;
+  }
+
   // Push one step of each trial's spike list, whose positions for that step begin at `base`, and move `next` past it.
   void push_spikes(int rows, const int32_t** next, const int32_t* const* ends, int64_t base) {
     Frame& frame = open_frame(rows);

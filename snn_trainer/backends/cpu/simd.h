@@ -101,6 +101,18 @@ ST_INLINE Real interleave(Real a, Real b) {
   return interleave<FIRST>(a, b, std::make_index_sequence<LANES>());
 }
 
+template <size_t... LANE>
+ST_INLINE Real even_lanes(Real a, Real b, std::index_sequence<LANE...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (2 * LANE)...);
+#else
+  return __builtin_shuffle(a, b, Mask{int32_t(2 * LANE)...});
+#endif
+}
+
+// Lanes 0, 2, ... of `a`, and then of `b`.
+ST_INLINE Real even_lanes(Real a, Real b) { return even_lanes(a, b, std::make_index_sequence<LANES>()); }
+
 // One bit for each lane that is not zero.
 ST_INLINE uint64_t nonzero(Real x) {
 #if defined(__AVX512F__)

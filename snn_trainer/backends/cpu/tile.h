@@ -12,6 +12,7 @@ struct Inputs {
   const float* values;
   const int32_t* spikes;
   ptrdiff_t capacity;
+  bool are_still;  // Whether they have one step, which is held for all. Their gradient then has one too.
 };
 
 struct Spike {
@@ -54,6 +55,10 @@ class Tile {
   // Where a trial's step lies in a (steps, trials, width) array.
   ptrdiff_t place(int t, int row, int width) const {
     return (ptrdiff_t(first_step_ + t) * batch_.trials + group_->trials[row]) * width;
+  }
+
+  ptrdiff_t input_place(int t, int row, int channels) const {
+    return place(batch_.inputs.are_still ? -first_step_ : t, row, channels);
   }
 
   const Signal& source_of(const Term& term) const { return signals_[std::max(term.source, 0)]; }
@@ -137,8 +142,12 @@ class Tile {
   template <class T>
   void read_dense_inputs(const T* inputs, Signal& signal, int channels) const {
     for (int t = 0; t < steps_.end; ++t) {
+      if (t > 0 && batch_.inputs.are_still) {
+        signal.repeat(alive_[t]);
+        continue;
+      }
       for (int row = 0; row < alive_[t]; ++row) {
-        const T* __restrict from = inputs + place(t, row, channels);
+        const T* __restrict from = inputs + input_place(t, row, channels);
         float* __restrict to = signal.next()[row];
         int c = 0;
         for (; c + 16 <= channels; c += 16)

@@ -3,6 +3,7 @@
 from .base import KINDS, Past, Term, static
 from .convolution import Convolution
 from .dense import Dense
+from .maximum import Maximum
 from .plastic import Plastic
 from .route import Filter, Route
 from .sourceless import Clock, Normal, PoissonCounts, Uniform
@@ -14,6 +15,7 @@ __all__ = [
     "Convolution",
     "Dense",
     "Filter",
+    "Maximum",
     "Normal",
     "Past",
     "Plastic",

@@ -97,9 +97,9 @@ class Dense : public Term {
     for (int t = steps.first; t < steps.end; ++t) {
       const ConstMatrix values = sent.at(t - delay).values, d = d_port.at(t);
       if (!values.data) continue;
-      // Full dense frames follow each other in memory, and make one product.
+      // Full dense frames that follow each other in memory make one product.
       int rows = steps.alive[t];
-      while (t + 1 < steps.end && steps.alive[t] == d_port.rows && sent.at(t + 1 - delay).is_dense())
+      while (t + 1 < steps.end && steps.alive[t] == d_port.rows && sent.at(t + 1 - delay).values.data == values[rows])
         rows += steps.alive[++t];
       for_panels(width, [&](auto vectors, int column) {
         dense_product<vectors()>(d_weights.from(0, column), {values.data, 1, values.stride}, d.from(0, column),

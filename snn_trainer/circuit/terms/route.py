@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..draws import Moment
-from ..geometry import Image, Shape
+from ..geometry import Image, Shape, as_image
 from ..maps import Delay, Map, Matrix, Pool, Scale
 from .base import Past, Term, static
 from .sparse import Sparse
@@ -71,7 +71,7 @@ class Route(Term):
         """A copy, a pool, or else a matrix of ones and zeros."""
         if self.runs == ((0, 0, width),) and math.prod(shape) == width:
             return [()]
-        if len(shape) == 3 and (pool := _as_pool(shape, *self.pairs(), width)):
+        if len(shape) > 1 and (pool := _as_pool(as_image(shape), *self.pairs(), width)):
             return [(pool,)]
         matrix = np.zeros((math.prod(shape), width))
         np.add.at(matrix, self.pairs(), 1)

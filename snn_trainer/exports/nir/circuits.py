@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...cells import LIF, CubaLIF, Leaky
+from ...cells import IF, LIF, CubaLIF, Leaky
 from ...cells.imported import MS, NEURONS, TIME_CONSTANTS, NirCubaNeuron, NirNeuron, SinabsLIF
 from ...circuit.core import INPUT, Block, Circuit, Port
 from ...circuit.geometry import Shape
 from ...circuit.maps import Kernel, Map, Matrix, Pool, Scale, Shift
 from ...circuit.plan import plan
-from ...circuit.terms import Convolution, Term
+from ...circuit.terms import Convolution, Maximum, Term
 from ...errors import InputError
 from ...model.driver import Driver
 from ...networks import Network, Population
@@ -26,7 +26,7 @@ from .model import BEFORE_LESION, Model, Neurons
 from .signals import Signal
 
 # Looked up by exact type: a subclass, such as ALIF, has other equations.
-_BUILT_IN: dict[Any, str] = {LIF: "LIF", SinabsLIF: "LIF", CubaLIF: "CubaLIF", Leaky: "LI"}
+_BUILT_IN: dict[Any, str] = {IF: "IF", LIF: "LIF", SinabsLIF: "LIF", CubaLIF: "CubaLIF", Leaky: "LI"}
 _OUR_NAMES = {"v_threshold": "threshold", "tau_mem": "tau"}
 _IMPLIED = {"r": 1.0, "w_in": 1.0, "v_leak": 0.0, "v_reset": 0.0}
 
@@ -84,7 +84,7 @@ class _CircuitReader:
         if name == INPUT:
             return Signal.of(INPUT, self.inputs)
         signal = Signal.of(name, self.shape(name))
-        if self.declared(name) is not None:
+        if self.declared(name) is not None or self.maximum(name) is not None:
             self.sources.add(name)
             return signal
         dynamics = self.dynamics(name)
@@ -101,6 +101,8 @@ class _CircuitReader:
         return signal
 
     def neurons(self, name: str) -> Neurons:
+        if (maximum := self.maximum(name)) is not None:
+            return self.any_spike(name, maximum)
         shape = self.shape(name)
         kind = self.declared(name)
         if kind is None:
@@ -111,7 +113,7 @@ class _CircuitReader:
             received = self.current(name, dynamics)
         else:
             population = self.populations[name]
-            values = _parameters(population, kind)
+            values = _parameters(population, kind, self.dt)
             method = getattr(population.cell, "method", "exponential")
             reset = getattr(population.cell, "reset", "zero")
             received = self.port(name, self.blocks[name].ports[0])
@@ -120,9 +122,35 @@ class _CircuitReader:
             name, self.title(name), kind, values, method, reset if spiking else None, replace(received, shape=shape)
         )
 
+    def maximum(self, name: str) -> Maximum | None:
+        return next((term for term in self.blocks[name].terms() if isinstance(term, Maximum)), None)
+
+    def any_spike(self, name: str, term: Maximum) -> Neurons:
+        """NIR has no max pool. One of spikes is a sum pool into neurons that fire at any input, however they step."""
+        signal = self.sent(term.source)
+        if not self.is_binary(signal):
+            raise InputError(
+                f"{self.title(owner(name))} goes through a max pool, which NIR can express for single spikes only. "
+                "Train with st.MeanPool, or export the network as C++."
+            )
+        received = replace(signal.then(Pool(term.image, term.window, term.stride)), shape=self.shape(name))
+        values = _IMPLIED | {"tau": self.dt / MS, "v_threshold": 0.5}
+        each = {key: np.full(received.size, values[key]) for key in NEURONS["LIF"]}
+        return Neurons(name, f"The max pool after {owner(name)!r}", "LIF", each, "exponential", "zero", received)
+
+    def is_binary(self, signal: Signal) -> bool:
+        """Whether it is the spikes of one population, which may be lesioned, or pooled by their maximum."""
+        path, *others = signal.paths
+        are_gates = all(isinstance(step, Scale) and np.isin(step.factors, (0, 1)).all() for step in path.maps)
+        if others or not are_gates or signal.bias is not None or path.source == INPUT:
+            return False
+        return self.neurons(path.source).reset in ("zero", "subtract")
+
     def declared(self, name: str) -> str | None:
         """The type of node, for the cells that are known to be one."""
         cell: Any = self.populations[name].cell if name in self.populations else None
+        if type(cell) is Leaky and not cell.has_memory:
+            return None
         return cell.node if type(cell) in (NirNeuron, NirCubaNeuron) else _BUILT_IN.get(type(cell))
 
     def dynamics(self, name: str) -> Dynamics:
@@ -170,11 +198,16 @@ class _CircuitReader:
                 maps = tuple(new for step in maps for new in _without_weights(step))
             elif is_quantised(self.driver, block, term):
                 maps = tuple(replace(x, quantised=True) if isinstance(x, Matrix | Kernel) else x for x in maps)
-            yield reduce(Signal.then, maps, signal)
+            result = reduce(Signal.then, maps, signal)
+            is_row = len(signal.shape) == 2 and len(result.shape) == 3
+            yield replace(result, shape=result.shape[::2]) if is_row else result
 
     def shape(self, name: str) -> Shape:
         if name in self.populations:
             return self.populations[name].shape
+        if (maximum := self.maximum(name)) is not None:
+            is_row = len(self.sent(maximum.source).shape) == 2
+            return maximum.target_image[:: 2 if is_row else 1]
         block: Block = self.blocks[name]
         return next((term.target_image for term in block.terms() if isinstance(term, Convolution)), (block.width,))
 
@@ -206,9 +239,11 @@ def _numbers(values: ArrayLike) -> np.ndarray:
     return values
 
 
-def _parameters(population: Population, kind: str) -> dict[str, np.ndarray]:
+def _parameters(population: Population, kind: str, dt: float) -> dict[str, np.ndarray]:
     values = {name: _numbers(population.per_neuron(x.value)) for name, x in population.parameters.items()}
     if type(population.cell) in _BUILT_IN:
         values |= {theirs: values[ours] for theirs, ours in _OUR_NAMES.items() if ours in values}
         values |= {name: np.full(population.size, value) for name, value in _IMPLIED.items()}
+    if type(population.cell) is IF:
+        values["r"] = values["r"] * MS / dt
     return {name: values[name] / (MS if name in TIME_CONSTANTS else 1) for name in NEURONS[kind]}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...cells.imported import MS
 from ...circuit.core import INPUT
-from ...circuit.geometry import Shape
+from ...circuit.geometry import Shape, as_image
 from ...circuit.maps import Delay, Kernel, Map, Matrix, Pool, Scale, Shift
 from ...errors import InputError, require
 from .model import BEFORE_LESION, Model, Neurons
@@ -147,7 +147,8 @@ class _GraphWriter:
             if isinstance(step, Shift):
                 steps.insert(0, step)
                 step = Scale(np.ones(len(step.bias)))
-            if isinstance(step, Pool) and any(step.padding) and self.target:  # Each tool pads a convolution alike.
+            # Each tool pads a convolution alike, and NIR has no pool along a row.
+            if isinstance(step, Pool) and (len(shape) == 2 or (any(step.padding) and self.target)):
                 step = step.kernel()
             takes_bias = isinstance(step, Scale | Matrix | Kernel) and steps and isinstance(steps[0], Shift)
             bias = vars(steps.pop(0))["bias"] if takes_bias else None
@@ -163,9 +164,10 @@ class _GraphWriter:
                     append(role, self.dense_node(weights, bias))
                     shape = weights.shape[1:]
                 case Kernel():
-                    reshape(step.image)
-                    append(role, self.convolution_node(step, bias) or refuse(_UNEVEN))
-                    shape = step.result
+                    axes = slice(None, None, 2 if shape == step.image[::2] and step.image[1] == 1 else 1)
+                    reshape(step.image[axes])
+                    append(role, self.convolution_node(step, bias, len(shape) == 2) or refuse(_UNEVEN))
+                    shape = step.result[axes]
                 case Pool():
                     reshape(step.image)
                     kind = self.nir.AvgPool2d if step.mean else self.nir.SumPool2d
@@ -179,7 +181,7 @@ class _GraphWriter:
             return self.nir.Linear(self.array(weights.T))
         return self.nir.Affine(self.array(weights.T), self.array(np.zeros(weights.shape[1]) if bias is None else bias))
 
-    def convolution_node(self, kernel: Kernel, bias: np.ndarray | None) -> Any:
+    def convolution_node(self, kernel: Kernel, bias: np.ndarray | None, is_row: bool) -> Any:
         """None if NIR cannot hold it."""
         channels = len(kernel.weights)
         shared = np.zeros(channels) if bias is None else by_channel(bias, channels)
@@ -193,9 +195,10 @@ class _GraphWriter:
         if shared is None or padding is None:
             return None
         weights = self.array(kernel.weights)
-        node = self.nir.Conv2d(
-            kernel.image[1:], weights, kernel.stride, padding, kernel.dilation, 1, self.array(shared)
-        )
+        sides: Any = kernel.image[1:], kernel.stride, padding, kernel.dilation
+        if is_row:
+            weights, sides = weights[:, :, 0], [pair if isinstance(pair, str) else pair[1] for pair in sides]
+        node = (self.nir.Conv1d if is_row else self.nir.Conv2d)(sides[0], weights, *sides[1:], 1, self.array(shared))
         if kernel.groups > 1 and not self.target:  # nir's type check refuses groups, so their zeros are written out.
             node.metadata = {"expanded_groups": kernel.groups}
         return node
@@ -209,7 +212,7 @@ _UNEVEN = "a convolution there has one bias a channel, and the same padding on b
 
 def _as_weights(scale: Scale, shape: Shape) -> Map | None:
     """For where a Scale node will not do."""
-    if len(shape) != 3:
+    if len(shape) == 1:
         return Matrix(np.diag(scale.factors))
     factors = by_channel(scale.factors, shape[0])
-    return None if factors is None else Kernel(np.diag(factors)[:, :, None, None], shape)
+    return None if factors is None else Kernel(np.diag(factors)[:, :, None, None], as_image(shape))
