@@ -26,6 +26,8 @@ PEERS = {
     "snntorch": ("stepped", "hoisted"),
     "brian2": ("float64", "float32"),  # For the simulations alone.
 }
+TORCH_PEERS = ("spikingjelly", "snntorch")
+CONVNET_SETUPS = ("stepped", "hoisted", "stepped-channels-last", "hoisted-channels-last")
 SPARSE_PRODUCTS = ("segment_sum", "BCOO", "brainevent")
 # These take their turns with the workload that they are compared with.
 SCALED = {"long": ("long-10x-steps", "long-10x-trials"), "sparse": ("sparse-10x-neurons", "sparse-batch-8")}
@@ -79,7 +81,8 @@ def python_with(package: str, pythons: list[str]) -> str | None:
 
 
 def best_setup(python: str, name: str, workload: str, *weights: Path) -> Worker:
-    tried = [Worker(python, name, setup, workload, *weights) for setup in PEERS[name]]
+    setups = CONVNET_SETUPS if workload == "convnet" else PEERS[name]
+    tried = [Worker(python, name, setup, workload, *weights) for setup in setups]
     rounds = [[worker.turn() for worker in tried] for _ in range(2)]
     times = {worker: min(turns) for worker, turns in zip(tried, zip(*rounds, strict=True), strict=True)}
     best = min(tried, key=times.__getitem__)
@@ -103,6 +106,11 @@ def contenders(workload: str, args: argparse.Namespace, peers: dict[str, str]) -
         workers.append(Worker(sys.executable, "earlier", "fit", workload, source=args.earlier))
     if workload in SIMULATIONS and "brian2" in peers:
         workers.append(best_setup(peers["brian2"], "brian2", workload))
+    if workload == "convnet" and peers.keys() & TORCH_PEERS:
+        from bench import convnet
+
+        convnet.save_weights(weights := (args.out / "convnet-weights.npz").resolve())
+        workers += [best_setup(peers[name], name, workload, weights) for name in TORCH_PEERS if name in peers]
     if workload in (*AGAINST_PEERS, "sparse") and peers.keys() - {"brian2"}:
         from bench import ours
 

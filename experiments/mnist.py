@@ -105,7 +105,7 @@ def classifier(training: st.Trials, args: argparse.Namespace) -> st.Classifier:
 
 
 def main(args: argparse.Namespace) -> dict[str, Any]:
-    args.epochs = args.epochs or (12 if args.permuted else 6)
+    args.epochs = args.epochs or (10 if args.permuted else 6)
     images, labels = read(args.data, "train")
     steps = 1 if args.from_relu else STEPS
     known, test = (as_trials(*part, args.permuted, steps) for part in ((images, labels), read(args.data, "t10k")))

@@ -10,6 +10,7 @@ import numpy as np
 import snn_trainer as st
 
 from .workloads import (
+    CONVNET,
     DECAY,
     KERNEL,
     LEARNING_RATE,
@@ -81,6 +82,12 @@ def _contender(trainer: st.Trainer) -> Contender:
 def build(backend: str, setup: str, work: Workload) -> Contender:
     trainer = _trainer(work, backend, work.batch * work.batches, setup)
     return _streaming(work, trainer) if setup == "stream" else _contender(trainer)
+
+
+def build_convnet(backend: str) -> Contender:
+    from . import convnet  # An earlier version, which this module also serves, lacks what that one uses.
+
+    return _contender(convnet.trainer(backend, CONVNET.batch * CONVNET.batches))
 
 
 def save_weights(work: Workload, file: Path) -> None:

@@ -23,6 +23,8 @@ def build(name: str, setup: str, workload: str, *paths: str) -> Contender:
         return import_module("bench.ours").build_simulation(name, workload)
     if name == "jax":
         return import_module("bench.sparse_peers").build(setup, WORKLOADS[workload], *paths)
+    if workload == "convnet" and name not in ("native", "loop"):
+        return import_module("bench.torch_convnet").build(name, setup, *paths)
     if name not in ("native", "loop", "earlier"):
         module = import_module(f"bench.{MODULES.get(name, 'torch_peers')}")
         return module.build(name, setup, WORKLOADS[workload], load_weights(paths[0]))
@@ -30,6 +32,8 @@ def build(name: str, setup: str, workload: str, *paths: str) -> Contender:
     backend = "loop" if name == "loop" else "native"
     if workload == "fsdd":
         return ours.build_fsdd(backend, *map(Path, paths))
+    if workload == "convnet":
+        return ours.build_convnet(backend)
     return ours.build(backend, setup, WORKLOADS[workload])
 
 

@@ -34,6 +34,13 @@ class Workload:
         targets = rng.random((trials, self.sizes[-1]), np.float32) / 10
         return inputs, targets, rng.integers(self.steps // 4, 3 * self.steps // 4, trials)
 
+    def stills(self, trials: int) -> tuple[np.ndarray, np.ndarray]:
+        """Grey images (N, C, H, W), of which the share ``density`` is not black, and targets (N, K)."""
+        rng = np.random.default_rng(0)
+        shape = (trials, *self.images[0])
+        images = rng.random(shape, np.float32) * (rng.random(shape) < self.density)
+        return images, rng.random((trials, self.sizes[-1]), np.float32) / 10
+
     def shapes(self) -> list[tuple[int, ...]]:
         """Of the inputs and of each layer, with the channels last."""
         shapes: list[tuple[int, ...]] = [(height, width, channels) for channels, height, width in self.images]
@@ -57,10 +64,16 @@ AGAINST_PEERS = {
     "long-nearby": replace(_LONG, steps=1200, batch=50, sizes=(50, 150, 3)),
 }
 SPARSE = Workload(200, 16, (20, 10_000, 2), recurrent=True, density=0.1, firing=0.01, batches=2, synapses=100)
+CONVNET = Workload(
+    4, 64, (784, 128, 10), False, density=0.5, firing=0.15, images=((1, 28, 28), (32, 14, 14), (64, 7, 7))
+)
+"""Its ``images`` are the input, and what each convolution and its pool send."""
+CONVNET_TAU = 2.0
 SIMULATIONS = {"coba": 10, "brunel": 1, "vogels": 10}
 """The seconds of each that a turn simulates."""
 OWN_NETWORKS = ("lif", "synapses", "ei", "handwritten", "state")
 WORKLOADS = AGAINST_PEERS | {
+    "convnet": CONVNET,
     "two-areas": Workload(400, 64, (40, 128, 128, 2), recurrent=True, density=0.03),
     "eprop": Workload(500, 32, (40, 100, 2), recurrent=True, density=0.03),
     "tiny": Workload(20, 8, (5, 16, 2), recurrent=True, density=0.1, batches=200),
