@@ -4,9 +4,10 @@ There are two reasons to cut. Batch norm needs the whole of a signal before anyt
 still inputs alone is the same at every step, so it makes a first piece, which takes one step.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from ..circuit.core import INPUT, Block, Circuit, Norm, Port, Span, State, Trace
 from ..circuit.plan import plan, sent_by
 from ..circuit.terms import Filter, Route, Term
 from ..errors import InputError
+from .cpu import slabs
 
 _STILL = -1  # The number of the piece that takes one step.
 _DATA = f"{INPUT}:imported"
@@ -30,13 +32,20 @@ class Statistics(NamedTuple):
 
 
 def run_in_pieces(
-    run: Callable[..., Trace], circuit: Circuit, inputs: Inputs, span: Span, state: State | None = None
+    run: Callable[..., Trace],
+    circuit: Circuit,
+    inputs: Inputs,
+    span: Span,
+    state: State | None = None,
+    isolates_channels: bool = False,
 ) -> tuple[Trace, dict[str, Statistics]]:
     """Whole trials, and the statistics of the circuit's ``norms``.
 
     Args:
         run: takes a piece, its inputs, its span and ``state=``, as ``simulate`` does.
         state: the first one, for a circuit without norms. By default it is the rest.
+        isolates_channels: gives a piece of their own to the wide blocks after a norm whose channels keep to
+            themselves, so that the CPU's kernels can run those in slabs.
     """
     kept = (*circuit.outputs, *circuit.recorded)
     still: set[str] = set()
@@ -47,7 +56,7 @@ def run_in_pieces(
     if not still and not circuit.norms:
         return run(circuit, inputs, span, state=state), {}
 
-    piece_of = piece_numbers(circuit, still)
+    piece_of = piece_numbers(circuit, still, isolates_channels)
     norms = {norm.signal: norm for norm in circuit.norms}
     known: dict[str, Inputs] = {INPUT: inputs}
     counts: dict[str, jax.Array] = {}
@@ -60,7 +69,9 @@ def run_in_pieces(
         counted = tuple(name for name in circuit.counted if name in sent)
         blocks = [_standardising(block, norms, statistics) for block in blocks]
         imported = [name for name in _read_by(blocks) if name not in sent] or [INPUT]
-        blocks, fed = _fed(blocks, {name: known[name] for name in imported})
+        sizes = [len(norms[name].scale) if name in norms else known[name].shape[2] for name in imported]
+        parts = math.gcd(*sizes) if number > 0 and number % 2 else 1
+        blocks, fed = _fed(blocks, {name: known[name] for name in imported}, parts)
         piece = Circuit(fed.shape[2], tuple(blocks), (), counted, wanted, circuit.dtype)
         if number == _STILL:
             assert isinstance(fed, StillInputs)
@@ -74,20 +85,30 @@ def run_in_pieces(
     return Trace.of(circuit, {name: as_floats(known[name]) for name in kept}, counts, None), statistics
 
 
-def piece_numbers(circuit: Circuit, still: Collection[str] = ()) -> list[int]:
-    """For each block, the first piece in which it can run: a later one than any signal that it reads standardised."""
+def piece_numbers(circuit: Circuit, still: Collection[str] = (), isolates_channels: bool = False) -> list[int]:
+    """For each block, the first piece in which it can run: a later one than any signal that it reads standardised.
+
+    The odd pieces are those whose channels are isolated.
+    """
     normed = {norm.signal for norm in circuit.norms}
     ready: dict[str, int] = {}
     numbers = [0] * len(circuit.blocks)
     for stage in plan(circuit):
         sent = sent_by(circuit, stage)
-        read = _read_by([circuit.blocks[index] for index in stage])
+        blocks = [circuit.blocks[index] for index in stage]
+        read = _read_by(blocks)
         if looped := normed.intersection(sent, read):
             raise InputError(
                 f"Batch norm needs all the steps of its input first, but {min(looped).partition(':')[0]} lies in a "
                 "loop, so its input depends on its result. Put the norm on a projection that enters the loop."
             )
-        number = _STILL if any(name in still for name in sent) else max([0, *(ready.get(name, 0) for name in read)])
+        number = max([0, *(ready.get(name, 0) for name in read)])
+        if any(name in still for name in sent):
+            number = _STILL
+        elif isolates_channels and all(term.keeps_to_channels for block in blocks for term in block.terms()):
+            number |= not normed.isdisjoint(read) and blocks[0].width > 2 * slabs.WIDEST
+        else:
+            number += number % 2
         ready |= {name: number + (name in normed) for name in sent}
         for index in stage:
             numbers[index] = number
@@ -141,9 +162,23 @@ def _statistics(signal: Inputs, channels: int, span: Span) -> Statistics:
     values = values.reshape(weights.size, channels, -1)
     weights = weights.reshape(-1, 1).astype(values.dtype)
     count = weights.sum() * values.shape[2]
-    mean = (weights * values.sum(2)).sum(0) / jnp.maximum(count, 1)
-    deviations = values - jax.lax.stop_gradient(mean)[:, None]  # The variance has no slope along its mean.
-    return Statistics(mean, (weights * (deviations**2).sum(2)).sum(0) / jnp.maximum(count, 1), count)
+    return Statistics(*_moments(values, weights / jnp.maximum(count, 1)), count)
+
+
+@jax.custom_jvp
+def _moments(values: jax.Array, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each channel's mean and variance, from (rows, channels, neurons) values and the (rows, 1) share of each."""
+    mean = (shares * values.sum(2)).sum(0)
+    return mean, (shares * ((values - mean[:, None]) ** 2).sum(2)).sum(0)
+
+
+@_moments.defjvp
+def _moments_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """Written out, so that the deviations need not be stored."""
+    values, shares = primals
+    mean, variance = _moments(values, shares)
+    d_mean, d_squares = ((shares * x.sum(2)).sum(0) for x in (tangents[0], values * tangents[0]))
+    return (mean, variance), (d_mean, 2 * (d_squares - mean * d_mean))
 
 
 def _standardising(block: Block, norms: Mapping[str, Norm], statistics: Mapping[str, Statistics]) -> Block:
@@ -163,22 +198,28 @@ def _standardising(block: Block, norms: Mapping[str, Norm], statistics: Mapping[
     return replace(block, ports=tuple(map(standardising, block.ports)))
 
 
-def _fed(blocks: list[Block], imports: Mapping[str, Inputs]) -> tuple[list[Block], Inputs]:
-    """Blocks that find these signals side by side in their input, and that input."""
+def _fed(blocks: list[Block], imports: Mapping[str, Inputs], parts: int) -> tuple[list[Block], Inputs]:
+    """Blocks that find these signals in their input, and that input, in which their ``parts`` take turns."""
     (name, first), *others = imports.items()
     if not others and (name == INPUT or not any(block.stateful() for block in blocks)):
         return [block.reading({name: INPUT}) for block in blocks], first
     readers = []
+    total = sum(signal.shape[2] for signal in imports.values())
     start = 0
     for name, signal in imports.items():
         width = signal.shape[2]
-        port = Port((Route(INPUT, ((start, 0, width),)),))
-        readers.append(Block(pass_on, width, (_DATA if name == INPUT else name,), (port,)))
+        runs = tuple(((part * total + start) // parts, part * width // parts, width // parts) for part in range(parts))
+        readers.append(Block(pass_on, width, (_DATA if name == INPUT else name,), (Port((Route(INPUT, runs),)),)))
         start += width
+
+    def side_by_side(arrays: list[Any]) -> jax.Array:
+        in_parts = [as_floats(values).reshape(*values.shape[:-1], parts, -1) for values in arrays]
+        return jnp.concatenate(in_parts, axis=-1).reshape(*arrays[0].shape[:-1], total)
+
     stills = [signal for signal in imports.values() if isinstance(signal, StillInputs)]
     joined: Inputs
     if len(stills) == len(imports):
-        joined = replace(stills[0], frame=jnp.concatenate([as_floats(signal.frame) for signal in stills], axis=1))
+        joined = replace(stills[0], frame=side_by_side([signal.frame for signal in stills]))
     else:
-        joined = jnp.concatenate(list(map(as_floats, imports.values())), axis=2)
+        joined = side_by_side(list(imports.values()))
     return readers + [block.reading({INPUT: _DATA}) for block in blocks], joined

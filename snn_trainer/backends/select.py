@@ -24,6 +24,7 @@ class Backend(NamedTuple):
     max_events_per_step: float = 0.0  # The spikes a step below which it wants sparse inputs as a ``SpikeList``.
     lists_in_chunks: bool = False  # Whether it can run some of a ``SpikeList``'s steps.
     holds_stills: bool = False  # Whether it takes ``StillInputs`` as they are.
+    run_from_rest: Runner | None = None  # A quicker way for whole trials, which takes and gives None for a state.
     run_by_traces: Runner | None = None  # Its own ``eligibility.run``, if it has one.
     kernels: str | None = None  # What it calls them.
     on_scan: tuple[tuple[str, str], ...] = ()  # The signals whose time loop it leaves to XLA, each with why.
@@ -68,7 +69,7 @@ def native(requested: str, circuit: Circuit) -> Backend:
             return Backend("native", _differentiated_on_loop, kernels="CPU kernel")
         by_traces = partial(cpu.run, by_traces=True)
         takes = {"max_events_per_step": math.inf, "lists_in_chunks": True, "holds_stills": True}
-        return Backend("native", cpu.run, run_by_traces=by_traces, kernels="CPU kernel", **takes)  # type: ignore[arg-type]
+        return Backend("native", cpu.run, run_from_rest=cpu.run, run_by_traces=by_traces, kernels="CPU kernel", **takes)  # type: ignore[arg-type]
     circuit.refuse_stateful_terms()
     if process.platform() != "gpu":
         raise UnavailableError(f"it has no kernels for {process.platform()}")

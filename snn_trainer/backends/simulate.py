@@ -43,8 +43,12 @@ def simulate(
     state: object = None,
     chunking: Chunking | None = None,
     mesh: Mesh | None = None,
+    keeps_state: bool = True,
 ) -> Trace:
-    """Run (steps, B, F) inputs, or compact ones, from ``state`` or else from a circuit's rest."""
+    """Run (steps, B, F) inputs, or compact ones, from ``state`` or else from a circuit's rest.
+
+    Without ``keeps_state``, the trace may lack its last state.
+    """
     assert not getattr(circuit, "norms", ()), "A circuit with norms runs in pieces."
     chunks = chunking or Chunking()
     if isinstance(circuit, Circuit) and circuit.stateful() and chunks.remat is None:
@@ -56,19 +60,22 @@ def simulate(
     if isinstance(inputs, Compact) and not (stays_listed if isinstance(inputs, SpikeList) else backend.holds_stills):
         inputs = inputs.dense()
 
+    is_whole = state is None and not keeps_state and chunks.size(span.steps) == span.steps
+    from_rest = backend.run_from_rest if is_whole else None
+
     def run(circuit: Program, inputs: Inputs, state: object, lengths: jax.Array, keys: jax.Array) -> Trace:
         own = span._replace(lengths=lengths, keys=keys)
-        return _in_chunks(backend.run, circuit, inputs, state, own, chunks)
+        return _in_chunks(from_rest or backend.run, circuit, inputs, state, own, chunks)
 
     if mesh is not None:
         # Left to itself, XLA would hand every device's kernel the whole batch.
         first: Any = PartitionSpec(TRIAL_AXIS)
         second: Any = PartitionSpec(None, TRIAL_AXIS)
-        states = State(first, second)
+        states: Any = None if from_rest else State(first, second)
         specs = (PartitionSpec(), first if isinstance(inputs, Compact) else second, states, first, first)
         results = Trace(second, first, second, states)
         run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=results, check_vma=False)
-    if state is None and isinstance(circuit, Circuit):
+    if state is None and from_rest is None and isinstance(circuit, Circuit):
         state = circuit.rest(len(span.lengths))
     return run(circuit, inputs, state, span.lengths, span.keys)
 

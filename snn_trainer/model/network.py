@@ -183,8 +183,8 @@ class NetworkDriver(Driver):
             return mode.learner(backend, circuit, inputs, span), {}
         if mode.rule == "eprop":
             return simulate(eprop.on(backend), circuit, inputs, span, mesh=mode.mesh), {}
-        run = partial(simulate, backend, chunking=mode.chunking, mesh=mode.mesh)
-        trace, found = run_in_pieces(run, circuit, inputs, span)
+        run = partial(simulate, backend, chunking=mode.chunking, mesh=mode.mesh, keeps_state=False)
+        trace, found = run_in_pieces(run, circuit, inputs, span, isolates_channels=backend.run_from_rest is not None)
         signals = {index: self.net.graph.norm_signal(index) for index in self.net.graph.norms}
         return trace, {index: found[signal] for index, signal in signals.items() if signal in found}
 

@@ -11,6 +11,9 @@
 #include <thread>
 #include <vector>
 #include "system.h"
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
 
 namespace {
 #include "eligibility.h"
@@ -37,9 +40,9 @@ Batch batch_of(const Integers& start, const Keys& keys, const ffi::AnyBuffer& in
 }
 
 Shares shares_of(const Program& program, const Batch& batch, const Integers& lengths, int group) {
-  std::vector<int> steps(batch.trials);
-  for (int i = 0; i < batch.trials; ++i) steps[i] = std::clamp(lengths.typed_data()[i] - batch.start, 0, program.steps);
-  return Shares(steps, program.threads, group, program.tile);
+  std::vector<int> steps(lengths.element_count());
+  for (size_t i = 0; i < steps.size(); ++i) steps[i] = std::clamp(lengths.typed_data()[i] - batch.start, 0, program.steps);
+  return Shares(steps, program.threads, group, program.tile, program.slabs);
 }
 
 std::vector<Matrix> for_each_share(const Shares& shares, Scratch& scratch, int rows, ptrdiff_t width) {
@@ -48,55 +51,125 @@ std::vector<Matrix> for_each_share(const Shares& shares, Scratch& scratch, int r
   return matrices;
 }
 
-void gather(Matrix own, ConstMatrix all, const Group& group) {
-  for (int row = 0; row < group.size; ++row) std::copy_n(all[group.trials[row]], all.stride, own[row]);
+// Where `all` has fewer rows than there are trials, as the rest does, those repeat.
+void gather(Matrix own, const Floats& all, const Group& group) {
+  const ConstMatrix rows = rows_in(all);
+  for (int row = 0; row < group.size; ++row)
+    std::copy_n(rows[group.trials[row] % all.dimensions().front()], rows.stride, own[row]);
 }
 
 void scatter(Matrix all, ConstMatrix own, const Group& group) {
   for (int row = 0; row < group.size; ++row) std::copy_n(own[row], all.stride, all[group.trials[row]]);
 }
 
+// The same, with zeros for the counts, and for all of it where `all` is empty.
+void begin(Matrix own, const Floats& all, const Group& group) {
+  const ptrdiff_t given = all.element_count() ? rows_in(all).stride : 0;
+  if (given) gather(own, all, group);
+  for (int row = 0; row < group.size; ++row) std::fill(own[row] + given, own[row + 1], 0.f);
+}
+
+// Each tile but the first has one, (trials, state without the counts).
+Matrix checkpoint(const Floats& checkpoints, int tile, const Batch& batch) {
+  return rows_in(checkpoints).from(ptrdiff_t(tile - 1) * batch.trials);
+}
+
+// XLA maps a large step's buffers afresh each time, and a page fault costs more than filling the page. NumPy does this too.
+Floats in_huge_pages(const Floats& buffer) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t PAGE = 4 << 10, WORTH_IT = 4 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.typed_data()), end = start + buffer.size_bytes();
+  if (end - start >= WORTH_IT) madvise(reinterpret_cast<void*>(start / PAGE * PAGE), end - start, MADV_HUGEPAGE);
+#endif
+  return buffer;
+}
+
+// The results come as each signal that is kept, and then each count. Calls body(wire, the count's index).
+template <class Body>
+void for_counts(const Program& program, const Batch& batch, Body body) {
+  size_t index = batch.kept.size();
+  for (const Wire& wire : program.wires)
+    if (wire.count >= 0) body(wire, index++);
+}
+
+size_t kept_signals(const Program& program) {
+  return std::count_if(program.wires.begin(), program.wires.end(), [](const Wire& wire) { return wire.kept >= 0; });
+}
+
+// One worker's view of a program. Where there are several slabs it has its own, with one slab's parameters at a time.
+class SlabProgram {
+  const Program& whole_;
+  const size_t size_;
+  std::unique_ptr<Program> own_;
+  float* parameters_ = nullptr;
+  int slab_ = 0;
+
+ public:
+  SlabProgram(const Program& whole, Layout layout, const Floats& parameters, Scratch& scratch)
+      : whole_(whole), size_(parameters.element_count() / whole.slabs) {
+    if (whole.slabs == 1) return;
+    std::copy_n(whole.parameters, size_, parameters_ = scratch.take(size_));
+    own_ = std::make_unique<Program>(Numbers(layout.begin()), parameters_, whole.tables);
+  }
+
+  const Program& program() const { return own_ ? *own_ : whole_; }
+  size_t offset() const { return slab_ * size_; }
+
+  void move_to(const Group& group) {
+    if (std::exchange(slab_, group.slab) == group.slab) return;
+    std::copy_n(whole_.parameters + offset(), size_, parameters_);
+    own_->take_up_parameters();
+  }
+};
+
 // XLA does not clear the buffers that it hands over.
 void clear_steps(int first, int end, int trial, Matrix all, const Batch& batch) {
   for (ptrdiff_t t = first; t < end; ++t) std::fill_n(all[t * batch.trials + trial], all.stride, 0.f);
 }
 
-// `checkpoints` is (tiles, trials, state without the counts), with no tiles where no backward pass follows.
+// `ticket` is empty where no backward pass follows, and `last_state` where it is not wanted.
 void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Integers tables, ffi::AnyBuffer inputs,
                  Floats parameters, Floats first_state, ffi::Result<Integers> ticket, ffi::Result<Floats> checkpoints,
-                 ffi::Result<Floats> last_state, ffi::RemainingRets kept) {
+                 ffi::Result<Floats> last_state, ffi::RemainingRets results) {
   const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
-  for (size_t i = 0; i < kept.size(); ++i) batch.kept.push_back(kept.get<Floats>(i).value()->typed_data());
+  std::vector<Floats> buffers;
+  for (size_t i = 0; i < results.size(); ++i) buffers.push_back(in_huge_pages(*results.get<Floats>(i).value()));
+  for (size_t i = 0; i < kept_signals(program); ++i) batch.kept.push_back(buffers[i].typed_data());
   const Shares shares = shares_of(program, batch, lengths, program.group);
-  const bool is_for_backward = checkpoints->dimensions()[0] > 0;
+  const bool is_for_backward = ticket->element_count();
   Tape tape(program.ports + program.wires.size());
   if (is_for_backward) tape.record(shares);
 
   Scratch shared;
-  const std::vector<Matrix> states = for_each_share(shares, shared, GROUP, rows_in(first_state).stride);
+  const ptrdiff_t carried = rows_in(first_state).stride;
+  const std::vector<Matrix> states = for_each_share(shares, shared, GROUP, program.state_size(carried));
   std::vector<Scratch> scratch(shares.workers);
   WorkQueue queue(shares);
   in_parallel(shares.workers, [&](int worker) {
-    ForwardTile tile(program, batch, shares.group_size, scratch[worker]);
+    SlabProgram slab(program, layout, parameters, scratch[worker]);
+    ForwardTile tile(slab.program(), batch, shares.group_size, scratch[worker]);
     for (WorkQueue::Turn turn; queue.advance(turn);) {
       const Piece piece = shares.pieces[turn.share][turn.piece];
       const Group& group = *piece.group;
       const Matrix state = states[turn.share];
-      if (piece.done == 0) gather(state, rows_in(first_state), group);
+      if (piece.done == 0) begin(state, first_state, group);
       if (piece.done < group.tiles) {
-        if (is_for_backward) scatter(rows_in(*checkpoints).from(ptrdiff_t(piece.done) * batch.trials), state, group);
+        if (is_for_backward && piece.done > 0) scatter(checkpoint(*checkpoints, piece.done, batch), state, group);
+        slab.move_to(group);
         tile.move_to(group, piece.done);
         tile.advance(state, tape.at(turn.share, turn.piece));
       }
       if (!piece.is_last()) continue;
-      scatter(rows_in(*last_state), state, group);
+      if (last_state->element_count()) scatter(rows_in(*last_state), state, group);
+      for_counts(program, batch,
+                 [&](const Wire& wire, size_t i) { scatter(rows_in(buffers[i]), state.from(0, wire.count), group); });
       for (const Wire& wire : program.wires)
         for (int row = 0; wire.kept >= 0 && row < group.size; ++row)
           clear_steps(group.lengths[row], program.steps, group.trials[row], {batch.kept[wire.kept], wire.width}, batch);
     }
   });
-  *ticket->typed_data() = tape.put_back();
+  if (is_for_backward) *ticket->typed_data() = tape.put_back();
 }
 
 void add_up(float* total, const std::vector<Matrix>& parts, int workers) {
@@ -111,22 +184,37 @@ void add_up(float* total, const std::vector<Matrix>& parts, int workers) {
   });
 }
 
-// `d_inputs` is empty where the inputs need no gradient, and so is each of `d_kept` that is zero.
+// The results' gradients, of which each that is zero is empty. Those of the kept signals go into the batch.
+std::vector<Floats> take_gradients(ffi::RemainingArgs d_results, const Program& program, Batch& batch) {
+  std::vector<Floats> buffers;
+  for (size_t i = 0; i < d_results.size(); ++i) buffers.push_back(d_results.get<Floats>(i).value());
+  for (size_t i = 0; i < kept_signals(program); ++i) batch.kept.push_back(unless_empty(buffers[i]));
+  return buffers;
+}
+
+void gather_counts(Matrix own, const std::vector<Floats>& all, const Program& program, const Batch& batch,
+                   const Group& group) {
+  for_counts(program, batch, [&](const Wire& wire, size_t i) {
+    if (all[i].element_count()) gather(own.from(0, wire.count), all[i], group);
+  });
+}
+
+// `d_inputs` and `d_first_state` are empty where they are not wanted, and `d_last_state` where it is zero.
 void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, Integers tables, ffi::AnyBuffer inputs,
-                  Floats parameters, Integers ticket, Floats checkpoints, Floats d_last_state,
-                  ffi::RemainingArgs d_kept, ffi::Result<Floats> d_parameters, ffi::Result<Floats> d_inputs,
+                  Floats parameters, Floats first_state, Integers ticket, Floats checkpoints, Floats d_last_state,
+                  ffi::RemainingArgs d_results, ffi::Result<Floats> d_parameters, ffi::Result<Floats> d_inputs,
                   ffi::Result<Floats> d_first_state) {
   const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
-  for (size_t i = 0; i < d_kept.size(); ++i) batch.kept.push_back(unless_empty(d_kept.get<Floats>(i).value()));
-  batch.d_inputs = unless_empty(*d_inputs);
+  const std::vector<Floats> given = take_gradients(d_results, program, batch);
+  batch.d_inputs = unless_empty(in_huge_pages(*d_inputs));
   const Shares shares = shares_of(program, batch, lengths, program.group);
   Tape tape(program.ports + program.wires.size());
   tape.play(*ticket.typed_data());
 
   Scratch shared;
-  const ptrdiff_t carried = rows_in(checkpoints).stride;
-  const std::vector<Matrix> d_states = for_each_share(shares, shared, GROUP, rows_in(d_last_state).stride);
+  const ptrdiff_t carried = rows_in(first_state).stride;
+  const std::vector<Matrix> d_states = for_each_share(shares, shared, GROUP, program.state_size(carried));
   const std::vector<Matrix> gradients = for_each_share(shares, shared, 1, parameters.element_count());
   program.for_terms([&](Term& term) {
     if (term.source != Program::INPUT || batch.d_inputs) term.prepare_pull_back(shared);
@@ -134,7 +222,8 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
   std::vector<Scratch> scratch(shares.workers);
   WorkQueue queue(shares);
   in_parallel(shares.workers, [&](int worker) {
-    BackwardTile tile(program, batch, shares.group_size, scratch[worker]);
+    SlabProgram slab(program, layout, parameters, scratch[worker]);
+    BackwardTile tile(slab.program(), batch, shares.group_size, scratch[worker]);
     const Matrix state{scratch[worker].take(GROUP * carried), carried};
     for (WorkQueue::Turn turn; queue.advance(turn);) {
       const Piece piece = shares.pieces[turn.share][turn.piece];
@@ -142,7 +231,8 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
       const Matrix d_state = d_states[turn.share], gradient = gradients[turn.share];
       if (turn.piece == 0) std::fill_n(gradient.data, gradient.stride, 0.f);
       if (piece.done == 0) {
-        gather(d_state, rows_in(d_last_state), group);
+        begin(d_state, d_last_state, group);
+        gather_counts(d_state, given, program, batch, group);
         for (int row = 0; row < group.size; ++row) {
           if (group.lengths[row] < program.steps) std::fill_n(d_state[row], carried, 0.f);  // It has no last state.
           if (batch.d_inputs) clear_steps(0, inputs.dimensions().front(), group.trials[row], rows_in(*d_inputs), batch);
@@ -151,11 +241,15 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
       if (const int index = group.tiles - 1 - piece.done; index >= 0) {
         tile.move_to(group, index);
         if (!tile.is_idle(d_state)) {
-          gather(state, rows_in(checkpoints).from(ptrdiff_t(index) * batch.trials), group);
-          tile.retreat(state, d_state, gradient.data, tape.at(turn.share, turn.piece - piece.done + index));
+          if (index == 0) gather(state, first_state, group);
+          for (int row = 0; index > 0 && row < group.size; ++row)
+            std::copy_n(checkpoint(checkpoints, index, batch)[group.trials[row]], carried, state[row]);
+          slab.move_to(group);
+          const Bookmark mark = tape.at(turn.share, turn.piece - piece.done + index);
+          tile.retreat(state, d_state, gradient.data + slab.offset(), mark);
         }
       }
-      if (piece.is_last()) scatter(rows_in(*d_first_state), d_state, group);
+      if (piece.is_last() && d_first_state->element_count()) scatter(rows_in(*d_first_state), d_state, group);
     }
   });
   add_up(d_parameters->typed_data(), gradients, shares.workers);
@@ -163,16 +257,16 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
 
 // e-prop's gradient. The trials are run again from their first state, each alone. The arguments are as above.
 void run_traces(Layout layout, Integers start, Integers lengths, Keys keys, Integers tables, ffi::AnyBuffer inputs,
-                Floats parameters, Floats first_state, Floats d_last_state, ffi::RemainingArgs d_kept,
-                ffi::Result<Floats> d_parameters) {
+                Floats parameters, Floats first_state, ffi::RemainingArgs d_results, ffi::Result<Floats> d_parameters) {
   const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
-  for (size_t i = 0; i < d_kept.size(); ++i) batch.kept.push_back(unless_empty(d_kept.get<Floats>(i).value()));
+  const std::vector<Floats> given = take_gradients(d_results, program, batch);
   const Shares shares = shares_of(program, batch, lengths, 1);
 
   Scratch shared;
   const int most_states = EligibilityTile::most_states(program);
-  const std::vector<Matrix> states = for_each_share(shares, shared, 1, rows_in(first_state).stride);
+  // A trial's state, whose counts hold their own gradient.
+  const std::vector<Matrix> states = for_each_share(shares, shared, 1, program.state_size(rows_in(first_state).stride));
   const std::vector<Matrix> sums = for_each_share(shares, shared, 1 + most_states, parameters.element_count());
   program.for_terms([&](Term& term) {
     if (term.source != Program::INPUT && term.delay == 0) term.prepare_pull_back(shared);
@@ -184,15 +278,16 @@ void run_traces(Layout layout, Integers start, Integers lengths, Keys keys, Inte
     for (WorkQueue::Turn turn; queue.advance(turn);) {
       const Piece piece = shares.pieces[turn.share][turn.piece];
       const Group& trial = *piece.group;
-      const Matrix own = sums[turn.share];
+      const Matrix own = sums[turn.share], state = states[turn.share];
       if (turn.piece == 0) std::fill_n(own[0], own.stride, 0.f);
       if (piece.done == trial.tiles) continue;
       if (piece.done == 0) {
-        gather(states[turn.share], rows_in(first_state), trial);
+        begin(state, first_state, trial);
+        gather_counts(state, given, program, batch, trial);
         std::fill_n(own[1], most_states * own.stride, 0.f);
       }
       tile.move_to(trial, piece.done);
-      tile.advance(states[turn.share], rows_in(d_last_state)[trial.trials[0]], own);
+      tile.advance(state, state.data, own);
     }
   });
   add_up(d_parameters->typed_data(), sums, shares.workers);
@@ -232,11 +327,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(forward, guarded<run_forward>,
                               with_batch().Arg<Floats>().Ret<Integers>().Ret<Floats>().Ret<Floats>().RemainingRets());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(backward, guarded<run_backward>,
-                              with_batch().Arg<Integers>().Arg<Floats>().Arg<Floats>().RemainingArgs()
+                              with_batch().Arg<Floats>().Arg<Integers>().Arg<Floats>().Arg<Floats>().RemainingArgs()
                                   .Ret<Floats>().Ret<Floats>().Ret<Floats>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(traces, guarded<run_traces>,
-                              with_batch().Arg<Floats>().Arg<Floats>().RemainingArgs().Ret<Floats>());
+                              with_batch().Arg<Floats>().RemainingArgs().Ret<Floats>());
 
 extern "C" void add_kernel(int64_t hash, void (*forward)(const void*), void (*backward)(const void*),
                            void (*passes)(const void*)) {

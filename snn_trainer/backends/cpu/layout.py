@@ -2,10 +2,11 @@
 
 Every row is padded to ``padded(width)`` floats.
 
-- The **parameters** are one flat array: for each block its biases, its constants and each term's matrix.
+- The **parameters** are one flat array: for each block its biases, its constants and each term's matrix. Where
+  there are slabs, each has such an array.
 - The **tables** are each term's ``table``, end to end.
 - The **state** has a row for each trial: each block's states and its terms', each delay line from the newest step
-  on, then the counts.
+  on. Within the kernels the counts follow.
 - program.h reads the **numbers** in the order in which they are written here.
 """
 
@@ -18,13 +19,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...circuit import terms
-from ...circuit.core import INPUT, Block, Circuit, State
+from ...circuit.core import INPUT, Block, Circuit, State, pass_on
 from ...circuit.plan import Stage, plan, sent_by
 from ...errors import InputError
 
 _GROUP = 8  # As in matrix.h.
 # All in floats.
-_SMALL_MATRIX = 4_000  # Stays in the nearest cache, whatever else is done between its uses.
+_NEAREST = 4_000  # Stays in the nearest cache, whatever else is done between its uses.
 _FRAME = 40_000  # What a group's replay should store for a step, unless the weights are larger.
 _TILE = 250_000  # What it should store for a tile.
 _WORTH_A_THREAD = 300_000  # Of neurons x steps x trials.
@@ -56,7 +57,7 @@ def _pad(values: jax.Array, xp: ModuleType = jnp) -> jax.Array:
 def _is_worth_hoisting(term: terms.Term, block: Block) -> bool:
     """Whether keeping its weights in the cache over a tile saves more than keeping its sums there from step to step."""
     size = sum(leaf.size for leaf in jax.tree.leaves(term))
-    return term.gains_from_tiles and (size > max(_SMALL_MATRIX, _GROUP * block.width) or term.reach > term.delay)
+    return term.gains_from_tiles and (size > max(_NEAREST, _GROUP * block.width) or term.reach > term.delay)
 
 
 def _schedule(circuit: Circuit) -> list[Stage]:
@@ -88,8 +89,9 @@ def matrices(circuit: Circuit) -> list[jax.Array]:
     return [matrix for block in circuit.blocks for matrix in _matrices(block)]
 
 
-def pack(arrays: Sequence[jax.Array]) -> jax.Array:
-    return jnp.concatenate([_pad(array).ravel() for array in arrays])
+def pack(arrays: Sequence[jax.Array], slabs: int = 1) -> jax.Array:
+    by_slab = (array.reshape(len(array), slabs, array.shape[1] // slabs).swapaxes(0, 1) for array in arrays)
+    return jnp.concatenate([_pad(array).reshape(slabs, -1) for array in by_slab], axis=1).ravel()
 
 
 def _tables(circuit: Circuit) -> list[list[jax.Array | None]]:
@@ -105,12 +107,13 @@ class Layout:
     """Where everything lies. It holds none of the circuit's arrays, only their shapes.
 
     Attributes:
-        kept: the signals that are returned whole.
+        kept, counted: the signals that are returned whole, and those whose counts are.
+        trials: the rows of a batch, which has one for each slab of each trial.
         tile: the steps between the states that are saved for the backward pass.
         carried: the floats of a trial's state, without the counts.
     """
 
-    def __init__(self, circuit: Circuit, steps: int, trials: int) -> None:
+    def __init__(self, circuit: Circuit, steps: int, trials: int, slabs: int = 1) -> None:
         self._circuit, arrays, own_tables = jax.eval_shape(
             lambda: (circuit, [list(_matrices(block)) for block in circuit.blocks], _tables(circuit))
         )
@@ -124,7 +127,9 @@ class Layout:
         self.kinds = kinds(circuit)
         self.widths = circuit.widths()
         self.steps = steps
-        self.trials = trials
+        self.trials = trials * slabs
+        self.slabs = slabs
+        self.counted = [name for name in self.widths if name in circuit.counted]
         self.kept = list(dict.fromkeys((*circuit.outputs, *circuit.recorded)))
 
         self._rest = jax.eval_shape(lambda: circuit.rest(1)).blocks
@@ -137,7 +142,7 @@ class Layout:
             end += depth * padded(self.widths[name])
         self.carried = end
         self._counts = {}
-        for name in circuit.counted:
+        for name in self.counted:
             self._counts[name] = end
             end += padded(self.widths[name])
         self.state_size = end
@@ -147,24 +152,29 @@ class Layout:
         # Trials run side by side to share each fetch of the weights, which is of no use where those are few.
         row = sum((len(block.rest) + len(block.ports)) * padded(block.width) for block in circuit.blocks) or 1
         self._group = int(np.clip(max(self._offsets[-1], _FRAME) // row, 1, _GROUP))
+        if slabs > 1 or not any(type(term) in (terms.Dense, terms.Sparse) for term in circuit.terms()):
+            self._group = int(np.clip(_NEAREST // row, 1, _GROUP))
         fitting = int(np.clip(max(self._offsets[-1], _TILE) // (row * self._group), 8, 32))
         self.tile = max(min(steps, max([fitting, *self._depths.values()])), 1)
 
     def unpack(self, parameters: jax.Array) -> list[jax.Array]:
-        return [
-            parameters[start : start + rows * padded(width)].reshape(rows, padded(width))[:, :width]
-            for start, (rows, width) in zip(self._offsets, self._shapes, strict=False)
-        ]
+        """The reverse of ``pack``."""
+        by_slab = parameters.reshape(self.slabs, -1)
+
+        def matrix(start: int, rows: int, width: int) -> jax.Array:
+            part = by_slab[:, start : start + rows * padded(width)].reshape(self.slabs, rows, padded(width))
+            return part[..., :width].swapaxes(0, 1).reshape(rows, self.slabs * width)
+
+        return [matrix(start, *shape) for start, shape in zip(self._offsets, self._shapes, strict=False)]
 
     def pack_state(self, state: State, xp: ModuleType = jnp) -> jax.Array:
-        """``xp`` is NumPy where nothing is to be compiled."""
-        parts = [_pad(values.reshape(self.trials, -1), xp) for own in state.blocks for values in own]
-        parts += [_pad(state.lines[name], xp).swapaxes(0, 1).reshape(self.trials, -1) for name in self._lines]
-        return xp.concatenate([*parts, xp.zeros((self.trials, self.state_size - self.carried), xp.float32)], axis=1)
+        """(rows, ``carried``). ``xp`` is NumPy where nothing is to be compiled."""
+        parts = [_pad(values.reshape(len(values), -1), xp) for own in state.blocks for values in own]
+        lines = (_pad(state.lines[name], xp).swapaxes(0, 1) for name in self._lines)
+        parts += [line.reshape(len(line), -1) for line in lines]
+        return xp.concatenate(parts, axis=1) if parts else xp.zeros((self.trials, 0), xp.float32)
 
-    def unpack_state(self, packed: jax.Array) -> tuple[State, dict[str, jax.Array]]:
-        """The state, and the counts."""
-
+    def unpack_state(self, packed: jax.Array) -> State:
         def rows(start: int, count: int, width: int) -> jax.Array:
             part = packed[:, start : start + count * padded(width)]
             return part.reshape(self.trials, count, padded(width))[..., :width].swapaxes(0, 1)
@@ -174,15 +184,15 @@ class Layout:
 
         states = tuple(tuple(map(like, *own)) for own in zip(self._rest, self._state_offsets, strict=True))
         lines = {name: rows(start, self._depths[name], self.widths[name]) for name, start in self._lines.items()}
-        counts = {name: packed[:, start : start + self.widths[name]] for name, start in self._counts.items()}
-        return State(states, lines), counts
+        return State(states, lines)
 
     def numbers(self, kernels: Sequence[Sequence[int]], threads: int, trained: Sequence[bool]) -> np.ndarray:
         """``kernels`` has each block's hash and its terms'. ``trained`` says which matrices need a gradient."""
         circuit = self._circuit
         work = self.steps * self.trials * sum(block.width for block in circuit.blocks)
         stages = _schedule(circuit)
-        numbers = [min(threads, 1 + work // _WORTH_A_THREAD), self.steps, self.tile, self._group, len(self.widths)]
+        numbers = [min(threads, 1 + work // _WORTH_A_THREAD), self.steps, self.tile, self._group, self.slabs]
+        numbers.append(len(self.widths))
         for name in self.widths:
             numbers += self._signal(name, stages)
         numbers.append(len(stages))
@@ -195,12 +205,14 @@ class Layout:
     def _signal(self, name: str, stages: list[Stage]) -> list[int]:
         blocks = self._circuit.blocks
         readers = [(stage, t) for stage in stages for i in stage for t in blocks[i].terms() if t.source == name]
-        is_multiplied = any(jax.tree.leaves(term) for _, term in readers)
+        # A count is quicker to add up from events, unless they would have to be spread out again.
+        is_spread = any(isinstance(term, terms.Maximum | terms.Convolution) for _, term in readers)
+        is_listed = any(term.reads_events for _, term in readers) or (name in self._counts and not is_spread)
         is_local = name != INPUT and all(name in sent_by(self._circuit, stage) for stage, _ in readers)
         return [
             self.widths[name],
             self._depths.get(name, 0),
-            is_multiplied or name in self._counts,
+            is_listed,
             is_local,
             self._lines.get(name, -1),
             self._counts.get(name, -1),
@@ -220,6 +232,8 @@ class Layout:
         of_terms = zip(state_offsets[len(block.rest) :], kernels[1:], strict=True)
         numbers = [*divmod(kernels[0], 2**31), block.width, len(block.rest), first_output, len(block.outputs)]
         numbers.append(state_offsets[0] if state_offsets else 0)
+        is_read = any(term.source in block.outputs for term in self._circuit.terms())
+        numbers.append(is_read or block.function is not pass_on)
         numbers += [self._offsets[biases], self._offsets[constants], len(block.constants)]
         numbers += [*trained[constants : matrix + 1], len(block.ports)]
         table_offsets = iter(self._table_offsets[index])

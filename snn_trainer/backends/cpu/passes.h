@@ -3,6 +3,10 @@
 
 class ForwardTile : public Tile {
   void choose_what_to_tape(Bookmark mark) {
+    for (const Stage& stage : program_.stages)
+      for (const Block& block : stage)
+        for (const Port& port : block.ports)
+          if (!block.is_replayed) sums_[port.index].cost = 0;
     for (size_t port = 0; port < sums_.size(); ++port) {
       Sums& sums = sums_[port];
       const size_t size = size_t(steps_.end) * sums.own.rows * sums.own.stride;
@@ -149,6 +153,7 @@ class BackwardTile : public Tile {
  public:
   BackwardTile(const Program& program, const Batch& batch, int rows, Scratch& scratch)
       : Tile(program, batch, rows, scratch, true), d_counts_(program.wires.size()) {
+    skips_results_ = true;
     for (const Wire& wire : program.wires) {
       const bool is_summed = d_signals_.empty() && batch.inputs.are_still && wire.depth == 0;
       const int needed = wire.depth + (wire.is_local || is_summed ? 1 : program.tile);

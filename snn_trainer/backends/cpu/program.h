@@ -49,6 +49,7 @@ struct Block {
   ptrdiff_t biases, constants;  // Offsets into the parameters.
   std::vector<char> is_trained;  // For each constant.
   bool neurons_differ;
+  bool is_replayed;  // Not if it only passes its ports on, to the results alone.
   std::vector<const Term*> stateful;
   std::vector<Port> ports;
 };
@@ -59,6 +60,7 @@ struct Program {
   static constexpr int INPUT = 0;
   static constexpr int WIDE = 512;  // The constants of fewer neurons stay in the nearest cache anyway.
   int threads, steps, tile, group;
+  int slabs;  // Each has its own parameters, and trial i is of slab i % slabs. See slabs.py.
   int blocks = 0, ports = 0;
   size_t scratch_size = 0;
   const float* parameters;
@@ -68,7 +70,7 @@ struct Program {
 
   Program(Numbers numbers, const float* parameters, const int32_t* tables)
       : threads(numbers.next()), steps(numbers.next()), tile(numbers.next()), group(numbers.next()),
-        parameters(parameters), tables(tables), wires(numbers.next()) {
+        slabs(numbers.next()), parameters(parameters), tables(tables), wires(numbers.next()) {
     for (Wire& wire : wires)
       wire = {numbers.next(), numbers.next(), bool(numbers.next()), bool(numbers.next()),
               numbers.next(), numbers.next(), numbers.next()};
@@ -77,11 +79,12 @@ struct Program {
       stage.resize(numbers.next());
       for (Block& block : stage) read_block(block, numbers);
     }
-    compare_neurons();
+    take_up_parameters();
   }
 
   // To be called whenever the parameters have changed.
-  void compare_neurons() {
+  void take_up_parameters() {
+    for_terms([](Term& term) { term.take_up_weights(); });
     for (Stage& stage : stages)
       for (Block& block : stage) {
         block.neurons_differ = block.width < WIDE;
@@ -90,6 +93,12 @@ struct Program {
           block.neurons_differ = std::memcmp(values, values + 1, (block.width - 1) * sizeof(float));
         }
       }
+  }
+
+  // The floats of a trial's state with its counts, given those without.
+  ptrdiff_t state_size(ptrdiff_t carried) const {
+    for (const Wire& wire : wires) carried += wire.count < 0 ? 0 : padded(wire.width);
+    return carried;
   }
 
   template <class Body>
@@ -111,6 +120,7 @@ struct Program {
     block.kernel = read_kernel(numbers);
     for (int* field : {&block.width, &block.states, &block.first_output, &block.outputs, &block.state})
       *field = numbers.next();
+    block.is_replayed = numbers.next();
     block.biases = numbers.next();
     block.constants = numbers.next();
     block.is_trained.resize(numbers.next());

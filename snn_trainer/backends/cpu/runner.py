@@ -22,7 +22,7 @@ from ...circuit.terms import Term
 from ...errors import whole_number
 from .. import build
 from ..codegen import block_source, headers
-from . import layout
+from . import layout, slabs
 from .layout import Layout
 
 _loaded: set[tuple[Hashable, str]] = set()  # Each runtime's kinds of term, and the source of a block that it knows.
@@ -81,24 +81,34 @@ def _term_source(term: Term) -> str:
     return block_source(Block(own.function, 1, (), ports, constants, rest, label="The plasticity rule"))
 
 
-def run(circuit: Circuit, inputs: Inputs, state: State, span: Span, by_traces: bool = False) -> Trace:
-    """A ``Runner``. With ``by_traces`` its gradient is that of ``eligibility.run``."""
+def run(circuit: Circuit, inputs: Inputs, state: State | None, span: Span, by_traces: bool = False) -> Trace:
+    """A ``Runner``. With ``by_traces`` its gradient is that of ``eligibility.run``.
+
+    Without a ``state`` it starts from rest, and returns none either: short trials of wide layers are spared much.
+    """
+    first, count = (circuit, 1) if by_traces or isinstance(inputs, SpikeList) else slabs.divided(circuit)
     if isinstance(inputs, SpikeList):
         inputs = jnp.asarray(inputs.positions, jnp.int32)
     else:
         frames = inputs.frame[None] if isinstance(inputs, StillInputs) else inputs
-        inputs = jnp.asarray(frames, jnp.uint8 if frames.dtype == jnp.uint8 else jnp.float32)
-    places = Layout(circuit, span.steps, len(span.lengths))
-    keys = span.keys if layout.may_draw(circuit) else jnp.zeros_like(span.keys)  # XLA then need not derive them.
-    last_state, *kept = _fused(
-        _Call(places, load(circuit), threads(), by_traces),
-        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), keys, layout.tables(circuit)),
+        inputs = slabs.by_slab(jnp.asarray(frames, jnp.uint8 if frames.dtype == jnp.uint8 else jnp.float32), count)
+    places = Layout(first, span.steps, len(span.lengths), count)
+    keys = span.keys if layout.may_draw(circuit) else jnp.zeros(places.trials, jnp.uint32)  # XLA need not derive them.
+    start = circuit.rest(1) if state is None else state
+    last_state, *results = _fused(
+        _Call(places, load(first), threads(), by_traces, keeps_state=state is not None),
+        (jnp.asarray(span.start, jnp.int32), jnp.asarray(span.lengths, jnp.int32), keys, layout.tables(first)),
         inputs,
         [jnp.asarray(matrix, jnp.float32) for matrix in layout.matrices(circuit)],
-        places.pack_state(state),
+        places.pack_state(start if count == 1 else slabs.by_slab(start, count)),
     )
-    state, counts = places.unpack_state(last_state)
-    return Trace.of(circuit, dict(zip(places.kept, kept, strict=True)), counts, state)
+    results = slabs.by_trial(results, count)
+    kept = dict(zip(places.kept, results, strict=False))
+    counts = dict(zip(places.counted, results[len(kept) :], strict=True))
+    if state is not None:
+        state = places.unpack_state(last_state)
+        state = state if count == 1 else slabs.by_trial(state, count)
+    return Trace.of(circuit, kept, {name: counts[name] for name in circuit.counted}, state)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,21 +117,24 @@ class _Call:
     kernels: list[list[int]]
     threads: int
     by_traces: bool
+    keeps_state: bool
 
     def kernel(self, name: str, results: Sequence[Any], trained: Sequence[bool], *arrays: jax.Array) -> Any:
         call = jax.ffi.ffi_call(f"{runtime(self.places.kinds)[1]}.{name}", results, vmap_method="sequential")
         return call(*arrays, layout=self.places.numbers(self.kernels, self.threads, trained))
 
-    def forward(self, arguments: tuple, matrices: int, state: jax.Array, tiles: int) -> Sequence[jax.Array]:
-        """The tape's ticket, the checkpoints, the last state, and each signal that is kept."""
+    def forward(self, arguments: tuple, is_for_backward: bool) -> Sequence[jax.Array]:
+        """The tape's ticket, the checkpoints, the last state, each signal that is kept, and each count."""
         places = self.places
+        later_tiles = (places.steps - 1) // places.tile if is_for_backward else 0
         results = [
-            jax.ShapeDtypeStruct((), jnp.int32),
-            _floats(tiles, places.trials, places.carried),
-            _floats(*state.shape),
+            jax.ShapeDtypeStruct((int(is_for_backward),), jnp.int32),
+            _floats(later_tiles, places.trials, places.carried),
+            _floats(places.trials * self.keeps_state, places.carried),
             *(_floats(places.steps, places.trials, places.widths[name]) for name in places.kept),
+            *(_floats(places.trials, places.widths[name]) for name in places.counted),
         ]
-        return self.kernel("forward", results, [False] * matrices, *arguments, state)
+        return self.kernel("forward", results, [False] * places.matrices, *arguments)
 
 
 def _floats(*shape: int) -> jax.ShapeDtypeStruct:
@@ -130,7 +143,7 @@ def _floats(*shape: int) -> jax.ShapeDtypeStruct:
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _fused(call: _Call, span: tuple, inputs: jax.Array, matrices: list[jax.Array], state: jax.Array) -> tuple:
-    return tuple(call.forward((*span, inputs, layout.pack(matrices)), len(matrices), state, tiles=0)[2:])
+    return tuple(call.forward((*span, inputs, layout.pack(matrices, call.places.slabs), state), False)[2:])
 
 
 @jax.tree_util.register_static
@@ -140,32 +153,34 @@ class _Wanted:
 
     inputs: bool
     matrices: tuple[bool, ...]
+    state: bool
 
 
 def _fused_forward(call: _Call, *primals: Any) -> tuple[tuple, tuple]:
     span, inputs, matrices, state = custom_vjp_primal_tree_values(primals)
-    wanted = _Wanted(primals[1].perturbed, tuple(matrix.perturbed for matrix in primals[2]))
-    arguments = (*span, inputs, layout.pack(matrices))
-    if call.by_traces:
-        return tuple(call.forward(arguments, len(matrices), state, tiles=0)[2:]), (wanted, arguments, state)
-    tiles = -(-call.places.steps // call.places.tile)
-    ticket, checkpoints, *results = call.forward(arguments, len(matrices), state, tiles)
+    wanted = _Wanted(primals[1].perturbed, tuple(matrix.perturbed for matrix in primals[2]), primals[3].perturbed)
+    arguments = (*span, inputs, layout.pack(matrices, call.places.slabs), state)
+    ticket, checkpoints, *results = call.forward(arguments, not call.by_traces)
     return tuple(results), (wanted, arguments, ticket, checkpoints)
 
 
 def _fused_backward(call: _Call, saved: tuple, cotangents: tuple) -> tuple:
     wanted, arguments, *recorded = saved
-    *_, inputs, parameters = arguments
-    d_state, *d_kept = cotangents
-    d_state = jnp.zeros(d_state.shape, jnp.float32) if isinstance(d_state, SymbolicZero) else d_state
-    d_kept = [jnp.zeros(0, jnp.float32) if isinstance(d, SymbolicZero) else d for d in d_kept]
-    arrays = *arguments, *recorded, d_state, *d_kept
+    *_, inputs, parameters, state = arguments
+    places = call.places
+    given = [jnp.zeros(0, jnp.float32) if isinstance(d, SymbolicZero) else d for d in cotangents]
     if call.by_traces:
-        (d_parameters,) = call.kernel("traces", [_floats(*parameters.shape)], wanted.matrices, *arrays)
-        return None, None, call.places.unpack(d_parameters), None
-    results = [_floats(*parameters.shape), _floats(*inputs.shape) if wanted.inputs else _floats(0), d_state]
-    d_parameters, d_inputs, d_state = call.kernel("backward", results, wanted.matrices, *arrays)
-    return None, d_inputs if wanted.inputs else None, call.places.unpack(d_parameters), d_state
+        (d_parameters,) = call.kernel("traces", [_floats(*parameters.shape)], wanted.matrices, *arguments, *given[1:])
+        return None, None, places.unpack(d_parameters), None
+    results = [
+        _floats(*parameters.shape),
+        _floats(*inputs.shape) if wanted.inputs else _floats(0),
+        _floats(places.trials * wanted.state, places.carried),
+    ]
+    d_parameters, d_inputs, d_state = call.kernel("backward", results, wanted.matrices, *arguments, *recorded, *given)
+    if wanted.state and len(state) < places.trials:  # All trials started from the same rows.
+        d_state = d_state.reshape(-1, *state.shape).sum(0)
+    return None, d_inputs if wanted.inputs else None, places.unpack(d_parameters), d_state if wanted.state else None
 
 
 _fused.defvjp(_fused_forward, _fused_backward, symbolic_zeros=True)

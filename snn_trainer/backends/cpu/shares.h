@@ -1,9 +1,9 @@
 // How a batch is shared between threads.
 #include "matrix.h"
 
-// Trials of like length, the longest first.
+// Trials of like length and of one slab, the longest first.
 struct Group {
-  int size, tiles, trials[GROUP], lengths[GROUP];
+  int size, tiles, slab, trials[GROUP], lengths[GROUP];
 };
 
 // One tile's work on a group. A group with no tiles still has one piece, in which its results are cleared.
@@ -20,28 +20,31 @@ struct Shares {
   std::vector<std::vector<Piece>> pieces;  // For each share. They outnumber the workers, so a quick one can do more.
 
   // `lengths` count from the first of the steps that are run.
-  Shares(const std::vector<int>& lengths, int threads, int largest_group, int tile) {
+  // With several slabs they are those of whole trials, and a group's `trials` are rows, of which each has `slabs`.
+  Shares(const std::vector<int>& lengths, int threads, int largest_group, int tile, int slabs = 1) {
     const int trials = int(lengths.size());
     std::vector<int> order(trials);
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return lengths[a] > lengths[b]; });
     const int real = trials - int(std::count(lengths.begin(), lengths.end(), 0));
-    group_size = std::clamp((real + threads - 1) / threads, 1, largest_group);
-    pieces.resize(std::clamp((real + group_size - 1) / group_size, 1, threads + threads / 2));
+    group_size = std::clamp((real * slabs + threads - 1) / threads, 1, largest_group);
+    pieces.resize(std::clamp((real + group_size - 1) / group_size * slabs, 1, threads + threads / 2));
     workers = std::min(threads, int(pieces.size()));
-    groups.resize((trials + group_size - 1) / group_size);
+    groups.reserve((trials + group_size - 1) / group_size * slabs);
     std::vector<int64_t> load(pieces.size());
-    for (int first = 0; first < trials; first += group_size) {
-      const size_t idlest = std::min_element(load.begin(), load.end()) - load.begin();
-      Group& group = groups[first / group_size];
-      group.size = std::min(group_size, trials - first);
-      for (int row = 0; row < group.size; ++row) {
-        group.trials[row] = order[first + row];
-        load[idlest] += group.lengths[row] = lengths[order[first + row]];
+    for (int slab = 0; slab < slabs; ++slab)
+      for (int first = 0; first < trials; first += group_size) {
+        const size_t idlest = std::min_element(load.begin(), load.end()) - load.begin();
+        Group& group = groups.emplace_back();
+        group.size = std::min(group_size, trials - first);
+        group.slab = slab;
+        for (int row = 0; row < group.size; ++row) {
+          group.trials[row] = order[first + row] * slabs + slab;
+          load[idlest] += group.lengths[row] = lengths[order[first + row]];
+        }
+        group.tiles = (group.lengths[0] + tile - 1) / tile;
+        for (int done = 0; done < std::max(group.tiles, 1); ++done) pieces[idlest].push_back({&group, done});
       }
-      group.tiles = (group.lengths[0] + tile - 1) / tile;
-      for (int done = 0; done < std::max(group.tiles, 1); ++done) pieces[idlest].push_back({&group, done});
-    }
   }
 };
 

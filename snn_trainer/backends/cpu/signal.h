@@ -34,6 +34,13 @@ struct Frame {
       for (int i = 0; i < width; i += LANES) add_to(out[row] + i, load(values[row] + i));
   }
 
+  // A row's values, which are written to `spare` if they are kept as events.
+  const float* dense_row(int row, float* spare) const {
+    if (is_dense()) return values[row];
+    copy_row(row, spare);
+    return spare;
+  }
+
   // Writes `width` floats and no more; zeros for a trial that has ended.
   void copy_row(int row, float* to) const {
     if (row < rows && is_dense()) return copy(to, values[row], width);

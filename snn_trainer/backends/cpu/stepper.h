@@ -35,7 +35,7 @@ class Stepper {
     for (Scratch& own : scratch_) tiles_.emplace_back(program_, batch_, shares_.group_size, own);
   }
 
-  void take_up_parameters() { program_.compare_neurons(); }
+  void take_up_parameters() { program_.take_up_parameters(); }
 
   void advance(int time, int steps) {
     batch_.start = time;

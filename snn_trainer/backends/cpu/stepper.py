@@ -62,11 +62,11 @@ class NativeStepper:
 
     @property
     def state(self) -> State:
-        return self._places.unpack_state(self._state.copy())[0]  # type: ignore[arg-type]
+        return self._places.unpack_state(self._state.copy())  # type: ignore[arg-type]
 
     @state.setter
     def state(self, state: State) -> None:
-        self._state[:] = self._places.pack_state(jax.device_get(state), np)
+        self._state[:, : self._places.carried] = self._places.pack_state(jax.device_get(state), np)
 
     def advance(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
         steps = len(inputs)

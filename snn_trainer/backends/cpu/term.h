@@ -70,6 +70,9 @@ class Term : public Connection {
   virtual ~Term() = default;
   virtual size_t scratch_size(int /* rows of a tile */) const { return 0; }
 
+  // Called before its first use, and whenever the values of its weights have changed.
+  virtual void take_up_weights() {}
+
   // Returns the cost, in registers of weights fetched, which decides whether the result is worth keeping.
   virtual int64_t add(Frames port, const Signal& sent, const Steps& steps) const = 0;
 

@@ -47,6 +47,7 @@ class Tile {
   const Group* group_;
   int first_step_;
   Steps steps_;
+  bool skips_results_ = false;
 
   static Frames frames(Scratch& scratch, int count, int rows, ptrdiff_t stride) {
     return {scratch.take(size_t(count) * rows * stride), stride, rows, count > 1 ? -1 : 0};
@@ -77,6 +78,8 @@ class Tile {
         signal.at(steps_.end - 1 - ago).copy_row(row, state[row] + wire.line + ago * padded(wire.width));
   }
 
+  bool is_needed(const Block& block) const { return block.is_replayed || !skips_results_; }
+
   // Runs every stage. `state` is advanced in place, unless the tile is being replayed.
   void run(Matrix state) {
     steps_.state = state;
@@ -85,9 +88,11 @@ class Tile {
     if (!signals_[Program::INPUT].is_restored()) read_inputs();
     fetch_results();
     for (const Stage& stage : program_.stages) {
-      for (const Block& block : stage) add_terms(block, steps_, true);
+      for (const Block& block : stage)
+        if (is_needed(block)) add_terms(block, steps_, true);
       for (int t = 0; t < steps_.end; ++t) {
-        for (const Block& block : stage) step(block, t, state);
+        for (const Block& block : stage)
+          if (is_needed(block)) step(block, t, state);
         for (const Block& block : stage)
           for (const Term* term : block.stateful) term->advance(steps_.only(t));
       }

@@ -52,10 +52,12 @@ class Term(ABC):
         weights: the synapses, if it has any. ``cost`` counts those that are not zero.
         primitive: the operation of JAX, on a signal and on weights, that ``read`` turns into this term.
         gains_from_tiles: whether many steps' products at once are quicker, because they share each fetch of a weight.
+        keeps_to_channels: whether ``first_slab`` may succeed.
     """
 
     primitive: ClassVar[str | None] = None
     gains_from_tiles: ClassVar[bool] = True
+    keeps_to_channels: ClassVar[bool] = False
 
     def __getattr__(self, name: str) -> Any:
         """The value of a field that this kind does not have."""
@@ -113,6 +115,18 @@ class Term(ABC):
 
     def table(self, sources: int, targets: int) -> jax.Array | None:
         """int32 values that are too many for ``numbers``, such as wiring. In an export they follow those."""
+        return None
+
+    @property
+    def reads_events(self) -> bool:
+        """Whether its twin gains from a list of the source's values that are not zero."""
+        return bool(jax.tree.leaves(self))
+
+    def first_slab(self, count: int, sources: int, targets: int) -> "Term | None":
+        """The term between the first of ``count`` equal parts of source and target, if it joins each pair alike.
+
+        Its ``matrix``, which may differ from part to part, must have a column for each target.
+        """
         return None
 
     def as_products(self) -> "Sequence[Term] | None":

@@ -76,6 +76,137 @@ struct Image {
   }
 };
 
+// A convolution with unit steps, as event-driven products whose sums stay in registers. A source pixel reaches a row of
+// neighbouring target pixels through each row of the kernel. With that row's taps in reverse, and a border around the
+// target, their channels lie side by side in memory, so they are the columns of one matrix.
+class RowProducts {
+  static constexpr int WORD = 64;
+  // Up to WORD channels of a source pixel, and which of them are not zero.
+  struct Active {
+    uint64_t bits;
+    int32_t source, channel, target;
+  };
+  const Image from_, to_;
+  const int height_, breadth_;  // Of the kernel.
+  const ptrdiff_t columns_, pitch_, corner_;  // The last is where the target proper starts within its border.
+  std::vector<int32_t> reached_;              // For each source pixel, the first target, in registers.
+  std::vector<CacheLine> weights_;            // (kernel row, source channel, columns).
+
+  size_t bordered_size() const { return (from_.height + height_ - 1) * pitch_; }
+  ptrdiff_t row_offset(int kernel_row) const { return (height_ - 1 - kernel_row) * pitch_; }
+  ptrdiff_t weight_row(int kernel_row, int reversed_tap, int channel) const {
+    return ((kernel_row + 1) * breadth_ - 1 - reversed_tap) * from_.channels + channel;
+  }
+  static uint64_t nonzero_bits(const float* values, int count) {
+    uint64_t bits = 0;
+    for (int i = 0; i < std::min(count, WORD); i += LANES) bits |= nonzero(load(values + i)) << i;
+    return count < WORD ? bits & ~(~uint64_t(0) << count) : bits;
+  }
+
+  template <int VECTORS>
+  __attribute__((noinline)) void add_strip(float* out, const float* weights, const float* values, const Active* first,
+                                           const Active* end) const {
+    const ptrdiff_t columns = columns_;
+    for (const Active* pixel = first; pixel != end; ++pixel) {
+      Real sum[VECTORS] = {};
+      const float *own = values + pixel->source, *rows = weights + pixel->channel * columns;
+      for (uint64_t bits = pixel->bits; bits; bits &= bits - 1) {
+        const ptrdiff_t channel = __builtin_ctzll(bits);
+        const Real value = splat(own[channel]);
+        const float* row = in_register(rows + channel * columns);
+        ST_UNROLL for (int v = 0; v < VECTORS; ++v) sum[v] = multiply_add(value, load(row + v * LANES), sum[v]);
+      }
+      float* to = out + pixel->target;
+      ST_UNROLL for (int v = 0; v < VECTORS; ++v) add_to(to + v * LANES, sum[v]);
+    }
+  }
+
+ public:
+  RowProducts(const Image& from, const Image& to, int height, int breadth, int top, int left)
+      : from_(from), to_(to), height_(height), breadth_(breadth), columns_(breadth * to.pixel_size()),
+        pitch_((from.width + breadth - 1) * to.pixel_size()),
+        corner_((height - 1 - top) * pitch_ + (breadth - 1 - left) * to.pixel_size()),
+        weights_(height * from.channels * columns_ * sizeof(float) / sizeof(CacheLine) + 1) {
+    for (int y = 0; y < from.height; ++y)
+      for (int x = 0; x < from.width; ++x) reached_.push_back(int32_t((y * pitch_ + x * to.pixel_size()) / LANES));
+  }
+
+  // Room for a bordered target, a target, two sources, and what is listed of one.
+  size_t scratch_size() const {
+    return bordered_size() + to_.size() + from_.channels * (columns_ + 1) + 4 * from_.size() + 4 * WORD;
+  }
+
+  void take_up(ConstMatrix weights) {
+    float* to = reinterpret_cast<float*>(weights_.data());
+    for (int row = 0; row < height_; ++row)
+      for (int channel = 0; channel < from_.channels; ++channel)
+        for (int tap = 0; tap < breadth_; ++tap)
+          to = std::copy_n(weights[weight_row(row, tap, channel)], to_.pixel_size(), to);
+  }
+
+  // Returns the cost.
+  int64_t add(float* port, const Frame& frame, int row, float* scratch) const {
+    float *bordered = scratch, *target = bordered + bordered_size(), *by_pixel = target + to_.size();
+    float* spare = by_pixel + from_.size();
+    const ConstMatrix source = from_.by_pixel(by_pixel, frame.dense_row(row, spare));
+    Active *const first = reinterpret_cast<Active*>(spare), *end = first;
+    int64_t events = 0;
+    for (int pixel = 0; pixel < from_.pixels(); ++pixel)
+      for (int channel = 0; channel < from_.channels; channel += WORD) {
+        const uint64_t bits = nonzero_bits(source[pixel] + channel, from_.channels - channel);
+        *end = {bits, int32_t(pixel * source.stride + channel), channel, reached_[pixel] * LANES};
+        end += bits != 0;
+        events += __builtin_popcountll(bits);
+      }
+    std::fill_n(bordered, bordered_size(), 0.f);
+    for (int y = 0; y < height_; ++y)
+      for_strips(columns_, [&](auto vectors, int column) {
+        const float* weights = reinterpret_cast<const float*>(weights_.data()) + y * from_.channels * columns_;
+        add_strip<vectors()>(bordered + row_offset(y) + column, weights + column, by_pixel, first, end);
+      });
+    const ptrdiff_t line = to_.width * to_.pixel_size();
+    for (int y = 0; y < to_.height; ++y) std::copy_n(bordered + corner_ + y * pitch_, line, target + y * line);
+    std::fill(target + to_.height * line, by_pixel, 0.f);
+    to_.add_by_channel(port, {target, to_.pixel_size()});
+    return events * height_ * columns_ / LANES;
+  }
+
+  void add_gradient(Matrix d_weights, const Frame& frame, int row, const float* d_port, float* scratch) const {
+    float *bordered = scratch, *target = bordered + bordered_size(), *sums = target + to_.size();
+    float* spare = sums + from_.channels * columns_;
+    to_.by_pixel(target, d_port);
+    std::fill_n(bordered, bordered_size(), 0.f);
+    const ptrdiff_t line = to_.width * to_.pixel_size();
+    for (int y = 0; y < to_.height; ++y) std::copy_n(target + y * line, line, bordered + corner_ + y * pitch_);
+
+    // The events of each source channel, whose indices count registers of the bordered target.
+    const float* values = frame.dense_row(row, spare);
+    Event *const first = reinterpret_cast<Event*>(spare + from_.size()), *event = first;
+    int* starts = reinterpret_cast<int*>(first + from_.size());
+    starts[0] = 0;
+    for (int channel = 0; channel < from_.channels; values += from_.pixels()) {
+      for (int word = 0; word < from_.pixels(); word += WORD)
+        for (uint64_t bits = nonzero_bits(values + word, from_.pixels() - word); bits; bits &= bits - 1) {
+          const int pixel = word + __builtin_ctzll(bits);
+          *event++ = {Event::place_of(0, reached_[pixel]), values[pixel]};
+        }
+      starts[++channel] = int(event - first);
+    }
+    for (int y = 0; y < height_; ++y) {
+      const Real zeros[12] = {};
+      for_strips(columns_, [&](auto vectors, int column) {
+        event_product<vectors()>({sums + column, columns_}, {reinterpret_cast<const float*>(zeros), 0},
+                                 {first, starts, from_.channels}, {bordered + row_offset(y) + column, LANES});
+      });
+      const float* sum = sums;
+      for (int channel = 0; channel < from_.channels; ++channel)
+        for (int tap = 0; tap < breadth_; ++tap)
+          for (int i = 0; i < to_.channels; i += LANES, sum += LANES)
+            add_to(d_weights[weight_row(y, tap, channel)] + i, load(sum));
+    }
+  }
+};
+
 class Convolution : public Term {
   // For one place in the kernel, `count` target pixels side by side, and the source pixel that the first one reads.
   struct Line {
@@ -93,6 +224,7 @@ class Convolution : public Term {
   std::vector<int32_t> tap_weights_, tap_targets_;  // For the source's first channel.
   std::vector<int> first_taps_;                     // For each source pixel.
   std::vector<Transposed> transposed_;              // For each place.
+  std::unique_ptr<RowProducts> by_rows_;            // Null where the taps are listed.
 
   void list_taps() {
     first_taps_.assign(from_.pixels() + 2, 0);
@@ -160,16 +292,27 @@ class Convolution : public Term {
         if (source_y >= 0 && source_y < from_.height && x < end)
           lines_.push_back({place, source_y * from_.width + x * step_ + shift, y * to_.width + x, end - x});
       }
-    list_taps();
+    if (numbers.next()) list_taps();
+    else by_rows_ = std::make_unique<RowProducts>(from_, to_, height, breadth, top, left);
   }
 
-  size_t scratch_size(int) const override { return std::max(from_.size(), to_.size()); }
+  void take_up_weights() override {
+    if (by_rows_) by_rows_->take_up(weights);
+  }
+
+  size_t scratch_size(int) const override {
+    return by_rows_ ? by_rows_->scratch_size() : std::max(from_.size(), to_.size());
+  }
 
   int64_t add(Frames port, const Signal& sent, const Steps& steps) const override {
     int64_t cost = 0;
     for (int t = steps.first; t < steps.end; ++t)
       for (int row = 0; row < steps.alive[t]; ++row) {
         if (is_silent(sent.at(t - delay), row)) continue;
+        if (by_rows_) {
+          cost += by_rows_->add(port.at(t)[row], sent.at(t - delay), row, steps.scratch) + 4 * vectors_in(width);
+          continue;
+        }
         const Matrix image = to_.zeros(steps.scratch);
         cost += for_taps(sent.at(t - delay), row, [=, w = weights.data](auto vectors, auto at, auto to, float value) {
           add_scaled<vectors()>(image.data + to, value, w + at);
@@ -207,6 +350,10 @@ class Convolution : public Term {
     for (int t = steps.first; t < steps.end; ++t)
       for (int row = 0; row < steps.alive[t]; ++row) {
         if (is_silent(sent.at(t - delay), row)) continue;
+        if (by_rows_) {
+          by_rows_->add_gradient(d_weights, sent.at(t - delay), row, d_port.at(t)[row], steps.scratch);
+          continue;
+        }
         const float* d = to_.by_pixel(steps.scratch, d_port.at(t)[row]).data;
         for_taps(sent.at(t - delay), row, [=](auto vectors, auto at, auto from, float value) {
           add_scaled<vectors()>(d_weights.data + at, value, d + from);

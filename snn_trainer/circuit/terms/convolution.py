@@ -13,6 +13,8 @@ from ..geometry import Geometry, Image, Pair, Shape, within_groups
 from ..maps import Kernel, Map
 from .base import EXACT, Past, Term, static
 
+_MANY_CHANNELS = 8
+
 
 class Convolution(Term):
     """A cross-correlation, as in PyTorch and NIR. Source and target are flat, in the order (channel, y, x).
@@ -63,9 +65,17 @@ class Convolution(Term):
         sums = jnp.matmul(kernels, patches.reshape(kernels.shape[1], -1), precision=EXACT)
         return sums.reshape(-1, trials).T
 
+    @property
+    def reads_events(self) -> bool:
+        """Otherwise its twin finds the active channels of each pixel itself, which pays where there are many."""
+        sides = zip(self.padding, self.weights.shape[2:], strict=True)
+        is_plain = self.stride == self.dilation == (1, 1) and all(max(padding) < size for padding, size in sides)
+        return not (is_plain and self.image[0] >= _MANY_CHANNELS)
+
     def numbers(self) -> Sequence[int]:
         (top, _), (left, _) = self.padding
-        return *self.image, *self.target_image, *self.weights.shape[2:], *self.stride, top, left, *self.dilation
+        window = *self.weights.shape[2:], *self.stride, top, left, *self.dilation
+        return *self.image, *self.target_image, *window, self.reads_events
 
     def matrix(self) -> jax.Array:
         return self.weights.transpose(2, 3, 1, 0).reshape(-1, len(self.weights))

@@ -24,6 +24,7 @@ class Maximum : public Term {
   std::vector<Run> runs_;
   std::vector<int> taps_;  // From a window's corner to each of its values.
   int step_;               // From one corner to the next.
+  bool are_pairs_;
 
   // The values of LANES windows at one tap. It reads no further than a register past the last that is wanted.
   ST_INLINE Real at_tap(const float* first, int count) const {
@@ -37,8 +38,7 @@ class Maximum : public Term {
   // Calls body(run, the largest values, their taps).
   template <class Body>
   ST_INLINE void for_runs(const Frame& frame, int row, float* scratch, Body body) const {
-    if (!frame.is_dense()) frame.copy_row(row, scratch);
-    const float* values = frame.is_dense() ? frame.values[row] : scratch;
+    const float* values = frame.dense_row(row, scratch);
     for (const Run run : runs_) {
       Real largest = at_tap(values + run.corner, run.count);
       Mask winners{};
@@ -52,12 +52,30 @@ class Maximum : public Term {
     }
   }
 
+  // The usual pool, two wide with windows that touch, gives each source one value, a register at a time.
+  void pull_back_in_pairs(float* out, const float* d, const Frame& frame, int row, float* scratch) const {
+    float* spread = scratch + source_width + LANES;
+    std::fill_n(spread, source_width, 0.f);
+    for_runs(frame, row, scratch, [&](Run run, Real, Mask winners) {
+      const Real given = load(d + run.target);
+      for (size_t tap = 0; tap < taps_.size(); tap += 2) {
+        const Real left = choose(winners == taps_[tap], given, Real{});
+        const Real right = choose(winners == taps_[tap] + 1, given, Real{});
+        float* to = spread + run.corner + taps_[tap];
+        store_first(2 * run.count, to, interleave<0>(left, right));
+        if (2 * run.count > LANES) store_first(2 * run.count - LANES, to + LANES, interleave<LANES / 2>(left, right));
+      }
+    });
+    for (int i = 0; i < source_width; i += LANES) add_to(out + i, load_first(source_width - i, spread + i));
+  }
+
  public:
   Maximum(const Connection& connection, Numbers& numbers) : Term(connection) {
     const int channels = numbers.next(), height = numbers.next(), breadth = numbers.next();
     const int rows = numbers.next(), columns = numbers.next();
     const int window_y = numbers.next(), window_x = numbers.next(), step_y = numbers.next();
     step_ = numbers.next();
+    are_pairs_ = window_x == 2 && step_ == 2 && window_y <= step_y;
     for (int tap = 0; tap < window_y * window_x; ++tap) taps_.push_back(tap / window_x * breadth + tap % window_x);
     for (int line = 0; line < channels * rows; ++line)
       for (int x = 0; x < columns; x += LANES) {
@@ -66,7 +84,7 @@ class Maximum : public Term {
       }
   }
 
-  size_t scratch_size(int) const override { return source_width + width + 2 * LANES; }
+  size_t scratch_size(int) const override { return 2 * (source_width + LANES); }
 
   int64_t add(Frames port, const Signal& sent, const Steps& steps) const override {
     float* pooled = steps.scratch + source_width + LANES;  // Each run overwrites the spare lanes of the one before.
@@ -83,7 +101,12 @@ class Maximum : public Term {
       for (int row = 0; row < steps.alive[t]; ++row) {
         float* out = d_sent.at(t - delay)[row];
         const float* d = d_port.at(t)[row];
-        for_runs(steps.signals[source].at(t - delay), row, steps.scratch, [=](Run run, Real, Mask winners) {
+        const Frame& frame = steps.signals[source].at(t - delay);
+        if (are_pairs_) {
+          pull_back_in_pairs(out, d, frame, row, steps.scratch);
+          continue;
+        }
+        for_runs(frame, row, steps.scratch, [=](Run run, Real, Mask winners) {
           for (int i = 0; i < run.count; ++i) out[run.corner + i * step_ + winners[i]] += d[run.target + i];
         });
       }

@@ -1,6 +1,7 @@
 """The largest value in each window of an image."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import jax
@@ -19,6 +20,7 @@ class Maximum(Term):
     window: Pair = static()
     stride: Pair = static()
     delay: int = static(default=0)
+    keeps_to_channels = True
 
     @property
     def target_image(self) -> Image:
@@ -36,6 +38,10 @@ class Maximum(Term):
         for later in others:
             largest = jnp.where((later > largest) | jnp.isnan(later), later, largest)
         return largest.reshape(*values.shape[:-1], width)
+
+    def first_slab(self, count: int, sources: int, targets: int) -> Term | None:
+        channels, height, width = self.image
+        return None if channels % count else replace(self, image=(channels // count, height, width))  # type: ignore[type-var]
 
     def numbers(self) -> Sequence[int]:
         return *self.image, *self.target_image[1:], *self.window, *self.stride

@@ -76,6 +76,24 @@ class Filter : public Term {
  public:
   Filter(const Connection& connection, Numbers& numbers) : Term(connection), length_(numbers.next()) {}
 
+  // With one tap, as after batch norm, that takes one pass.
+  int64_t add_to_bias(Frames port, const float* bias, const Signal& sent, const Steps& steps) const override {
+    int64_t cost = 0;
+    for (int t = steps.first; t < steps.end; ++t) {
+      const Frame& frame = sent.at(t - delay);
+      if (length_ > 1 || !frame.is_dense()) {
+        cost += Term::add_to_bias(port, bias, sent, steps.only(t));
+        continue;
+      }
+      for (int row = 0; row < steps.alive[t]; ++row) {
+        const float *kernel = weights.data, *x = frame.values[row];
+        float* out = port.at(t)[row];
+        for (int i = 0, end = width; i < end; i += LANES) store(out + i, load(bias + i) + load(kernel + i) * load(x + i));
+      }
+    }
+    return cost;
+  }
+
   int64_t add(Frames port, const Signal& sent, const Steps& steps) const override {
     int64_t cost = 0;
     for (int t = steps.first; t < steps.end; ++t)
@@ -97,7 +115,13 @@ class Filter : public Term {
   }
 
   void pull_back(Frames d_sent, Frames d_port, const Steps& steps) const override {
-    for (int i = 0; i < width; i += LANES)
+    for (int t = steps.first; length_ == 1 && t < steps.end; ++t)
+      for (int row = 0; row < steps.alive[t]; ++row) {
+        const float *kernel = weights.data, *d = d_port.at(t)[row];
+        float* out = d_sent.at(t - delay)[row];
+        for (int i = 0, end = width; i < end; i += LANES) add_to(out + i, load(kernel + i) * load(d + i));
+      }
+    for (int i = 0; length_ > 1 && i < width; i += LANES)
       for (int time = steps.first - length_ + 1; time < steps.end; ++time) {
         const int first = std::max(time, steps.first), end = std::min(time + length_, steps.end);
         Real sum[GROUP] = {};

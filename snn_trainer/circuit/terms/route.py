@@ -24,6 +24,7 @@ class Route(Term):
     source: str = static()
     runs: tuple[tuple[int, int, int], ...] = static()
     delay: int = static(default=0)
+    keeps_to_channels = True
 
     @classmethod
     def whole(cls, source: str, width: int, delay: int = 0) -> "Route":
@@ -61,6 +62,19 @@ class Route(Term):
     def numbers(self) -> Sequence[int]:
         return len(self.runs), *(number for run in self.runs for number in run)
 
+    def first_slab(self, count: int, sources: int, targets: int) -> Term | None:
+        senders, receivers = self.pairs()
+        if len(senders) % count:
+            return None
+        order = np.lexsort((senders, receivers))
+        places = np.arange(count)[:, None]
+        ends = [
+            x[order].reshape(count, -1) - places * (width // count)
+            for x, width in ((senders, sources), (receivers, targets))
+        ]
+        is_periodic = all((x == x[0]).all() for x in ends)
+        return Route.between(self.source, ends[0][0], ends[1][0], self.delay) if is_periodic else None
+
     def as_products(self) -> list[Term]:
         senders, receivers = self.pairs()
         order = np.argsort(senders, kind="stable")
@@ -84,6 +98,14 @@ class Filter(Term):
     source: str = static()
     kernel: jax.Array
     delay: int = static(default=0)
+    keeps_to_channels = True
+
+    @property
+    def reads_events(self) -> bool:
+        return self.reach > self.delay
+
+    def first_slab(self, count: int, sources: int, targets: int) -> Term:
+        return Filter(self.source, self.kernel[:, : targets // count], self.delay)
 
     @property
     def reach(self) -> int:
