@@ -52,21 +52,14 @@ class Maximum : public Term {
     }
   }
 
-  // The usual pool, two wide with windows that touch, gives each source one value, a register at a time.
-  void pull_back_in_pairs(float* out, const float* d, const Frame& frame, int row, float* scratch) const {
-    float* spread = scratch + source_width + LANES;
-    std::fill_n(spread, source_width, 0.f);
-    for_runs(frame, row, scratch, [&](Run run, Real, Mask winners) {
-      const Real given = load(d + run.target);
-      for (size_t tap = 0; tap < taps_.size(); tap += 2) {
-        const Real left = choose(winners == taps_[tap], given, Real{});
-        const Real right = choose(winners == taps_[tap] + 1, given, Real{});
-        float* to = spread + run.corner + taps_[tap];
-        store_first(2 * run.count, to, interleave<0>(left, right));
-        if (2 * run.count > LANES) store_first(2 * run.count - LANES, to + LANES, interleave<LANES / 2>(left, right));
-      }
-    });
-    for (int i = 0; i < source_width; i += LANES) add_to(out + i, load_first(source_width - i, spread + i));
+  // The usual pool, two wide with windows that touch, goes back a register at a time. Its spare lanes add zeros.
+  ST_INLINE void pull_back_in_pairs(float* corner, Real given, Mask winners, int count) const {
+    for (size_t tap = 0; tap < taps_.size(); tap += 2) {
+      const Real left = choose(winners == taps_[tap], given, Real{});
+      const Real right = choose(winners == taps_[tap] + 1, given, Real{});
+      add_to(corner + taps_[tap], interleave<0>(left, right));
+      if (2 * count > LANES) add_to(corner + taps_[tap] + LANES, interleave<LANES / 2>(left, right));
+    }
   }
 
  public:
@@ -75,7 +68,7 @@ class Maximum : public Term {
     const int rows = numbers.next(), columns = numbers.next();
     const int window_y = numbers.next(), window_x = numbers.next(), step_y = numbers.next();
     step_ = numbers.next();
-    are_pairs_ = window_x == 2 && step_ == 2 && window_y <= step_y;
+    are_pairs_ = window_x == 2 && step_ == 2;
     for (int tap = 0; tap < window_y * window_x; ++tap) taps_.push_back(tap / window_x * breadth + tap % window_x);
     for (int line = 0; line < channels * rows; ++line)
       for (int x = 0; x < columns; x += LANES) {
@@ -102,11 +95,9 @@ class Maximum : public Term {
         float* out = d_sent.at(t - delay)[row];
         const float* d = d_port.at(t)[row];
         const Frame& frame = steps.signals[source].at(t - delay);
-        if (are_pairs_) {
-          pull_back_in_pairs(out, d, frame, row, steps.scratch);
-          continue;
-        }
         for_runs(frame, row, steps.scratch, [=](Run run, Real, Mask winners) {
+          if (are_pairs_ && run.corner + taps_.back() + 2 * LANES <= padded(source_width))
+            return pull_back_in_pairs(out + run.corner, load_first(run.count, d + run.target), winners, run.count);
           for (int i = 0; i < run.count; ++i) out[run.corner + i * step_ + winners[i]] += d[run.target + i];
         });
       }
