@@ -36,6 +36,7 @@ nav:
   - tutorial.md
   - tutorial-state.md
   - tutorial-decoding.md
+  - tutorial-snntorch.md
   - Networks:
       - networks.md
       - sparse.md

@@ -100,11 +100,13 @@ def classifier(training: st.Trials, args: argparse.Namespace) -> st.Classifier:
         options |= {"window": st.last(1), "truncate": 16}
     else:
         net = convolutional(st.ReLU() if args.from_relu else st.LIF(tau=2.0, surrogate=SPIKE), args.seed)
-        options["augment"] = st.Augment(image_shift=args.shift)
+        options["augment"] = st.Augment(image_shift=1 if args.shift is None else args.shift)
     return st.Classifier(net, optax.adamw(rate, weight_decay=0.02), training, **options)
 
 
 def main(args: argparse.Namespace) -> dict[str, Any]:
+    if args.permuted and args.shift:
+        raise st.InputError("--shift moves images, and --permuted has none.")
     args.epochs = args.epochs or (10 if args.permuted else 6)
     images, labels = read(args.data, "train")
     steps = 1 if args.from_relu else STEPS
@@ -125,5 +127,7 @@ if __name__ == "__main__":
     variants = parser.add_mutually_exclusive_group()
     variants.add_argument("--permuted", action="store_true", help="feed one pixel a step, in a fixed shuffled order")
     variants.add_argument("--from-relu", action="store_true", help="train ReLU units, and convert them to spiking ones")
-    parser.add_argument("--shift", type=int, default=1, metavar="PIXELS", help="move each training image by up to this")
+    parser.add_argument(
+        "--shift", type=int, metavar="PIXELS", help="move each training image by up to this; default: 1"
+    )
     common.run(main, parser)

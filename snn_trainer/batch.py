@@ -49,7 +49,8 @@ class StillInputs:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.steps, *self.frame.shape
+        trials, channels = self.frame.shape
+        return self.steps, trials, channels
 
     def dense(self) -> jax.Array:
         return jnp.where((jnp.arange(self.steps)[:, None] < self.lengths)[..., None], self.frame, 0)

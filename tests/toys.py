@@ -78,3 +78,8 @@ def assert_same(ours, theirs, tolerance=0.0):
     assert ours.keys() == theirs.keys()
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name], rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def idx(array):
+    """The bytes of an IDX file of uint8."""
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()

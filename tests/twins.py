@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import toys
 from scipy import sparse
+from scipy.ndimage import correlate1d
 
 import snn_trainer as st
 
@@ -20,6 +21,16 @@ OUT = _rng.normal(0, 1, (9, 1)).astype(np.float32)
 TAU, READOUT_TAU, NOISE = 5.0, 3.0, 0.5
 ALPHA, KAPPA = np.float32(np.exp(-1 / TAU)), np.float32(np.exp(-1 / READOUT_TAU))
 SPIKE = st.surrogates.FastSigmoid()
+TAPS, MEAN, VARIANCE = np.array([0.2, -0.3, 0.4]), _rng.uniform(-1, 1, 9), _rng.uniform(0.6, 1.5, 9)
+
+
+def widened(x):
+    """What the residual block of the "Deep" kind makes of the inputs."""
+    return x + correlate1d(np.asarray(x, float), TAPS, mode="constant")
+
+
+def pooled(spikes):
+    return np.maximum(spikes[..., :-1], spikes[..., 1:])
 
 
 def in_numpy(inputs, kept=1.0, currents=0.0, nudges=0.0, kind=None):
@@ -31,22 +42,34 @@ def in_numpy(inputs, kept=1.0, currents=0.0, nudges=0.0, kind=None):
     v, sent, y, seen = 0.0, np.zeros((inputs.shape[1], 9)), 0.0, []
     back, x_pre, x_post = BACK + 0 * sent[:, None], 0 * sent, 0 * sent
     for x, kept, current, nudge in zip(np.asarray(inputs, float), *by_step, strict=True):
-        v = ALPHA * (v + nudge) + (1 - ALPHA) * (x @ INTO + np.einsum("bi,bij->bj", sent, back) + current)
+        drive = (widened(x) @ INTO - MEAN) / np.sqrt(VARIANCE + 1e-5) if kind == "Deep" else x @ INTO
+        v = ALPHA * (v + nudge) + (1 - ALPHA) * (drive + np.einsum("bi,bij->bj", sent, back) + current)
         pre, sent = sent, np.where(v > 1, kept, 0.0)
         if kind == "Plastic":
             x_pre, x_post = ALPHA * x_pre, ALPHA * x_post
             back = back + 0.3 * x_pre[..., None] * sent[:, None] - 0.2 * pre[..., None] * x_post[:, None]
             x_pre, x_post = x_pre + pre, x_post + sent
         v = np.where(v > 1, 0, v)
-        y = KAPPA * y + (1 - KAPPA) * (sent @ OUT)
+        y = KAPPA * y + (1 - KAPPA) * (pooled(sent) @ OUT[:8] if kind == "Deep" else sent @ OUT)
         seen.append((y, sent, v))
     return [np.stack(values) for values in zip(*seen, strict=True)]
 
 
-def stack(layer=st.Spiking):
+def stack_layer(layer=st.Spiking, **more):
     options = {"weights": INTO, "recurrent_weights": BACK, "noise": NOISE, "frozen": ("bias", "tau")}
-    hidden = layer(5, 9, st.LIF(tau=TAU, surrogate=SPIKE), recurrent=True, **options)
-    return st.Stack(hidden, st.Readout(9, 1, tau=READOUT_TAU, weights=OUT, frozen=("bias", "tau")))
+    return layer(5, 9, st.LIF(tau=TAU, surrogate=SPIKE), recurrent=True, **options, **more)
+
+
+def stack(layer=st.Spiking):
+    return st.Stack(stack_layer(layer), st.Readout(9, 1, tau=READOUT_TAU, weights=OUT, frozen=("bias", "tau")))
+
+
+def deep():
+    row = st.Conv((1, 5), 1, 3, padding="same", cell=st.Leaky(tau=0), weights=TAPS[None, None], frozen="bias")
+    hidden = stack_layer(norm="batch")
+    hidden.norm.mean, hidden.norm.variance = MEAN, VARIANCE
+    last = st.Readout(8, 1, tau=READOUT_TAU, weights=OUT[:8], frozen=("bias", "tau"))
+    return st.Stack(st.Residual(row), hidden, st.MaxPool(2, stride=1, inputs=(1, 9)), last)
 
 
 def network(form=np.asarray, rule=None):
@@ -122,6 +145,7 @@ class Unfusable(System):
 KINDS = {
     "`Stack`": stack,
     "`Network`": network,
+    "Deep": deep,
     "Sparse": lambda: network(sparse.csr_array),
     "Plastic": lambda: network(rule=st.STDP(potentiation=0.3, depression=0.2, tau_pre=TAU, tau_post=TAU)),
     "Subclassed layer": lambda: stack(Subclassed),
@@ -133,10 +157,11 @@ KINDS = {
 HAND_WRITTEN = ("`DynamicalSystem`", "`nn.Module`", "Unfused")
 NAMES = {kind: ("net", "V") if kind in HAND_WRITTEN else ("layers.0", "layers.0.v") for kind in KINDS}
 NAMES["`Network`"] = NAMES["Sparse"] = NAMES["Plastic"] = "cells", "cells.v"
+NAMES["Deep"] = "layers.1", "layers.1.v"
 """Of the spiking population, and of its voltage."""
 
 
 def trainer(kind, **options):
-    """Only the three matrices learn."""
+    """Only the weights learn."""
     frozen = {"lr_scale": {"*tau": 0}} if kind == "Imported" else {}
     return st.Trainer(KINDS[kind](), toys.sgd(0.05), TRIALS, **frozen, **options)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..batch import Inputs, SpikeList
+from ..batch import Compact, Inputs, SpikeList
 from ..circuit.core import INPUT, PORT, Arrays, Block, Circuit, Port, Program, Signals, Span, State, Trace
 from ..circuit.draws import Moment
 from ..circuit.terms import Dense
@@ -42,11 +42,10 @@ def for_loop(
 
 def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
     """Every block at every step. On a CPU that beats dense products over all steps, whose arrays miss the cache."""
-    if isinstance(inputs, SpikeList):
-        if inputs.positions.shape[1] / inputs.steps < sparse_inputs.break_even(circuit):
-            circuit, inputs = sparse_inputs.premultiplied(circuit, inputs)
-        else:
-            inputs = inputs.dense()
+    if isinstance(inputs, SpikeList) and inputs.positions.shape[1] / inputs.steps < sparse_inputs.break_even(circuit):
+        circuit, inputs = sparse_inputs.premultiplied(circuit, inputs)
+    elif isinstance(inputs, Compact):
+        inputs = inputs.dense()
     stored = span.steps * len(span.lengths) * sum(block.width for block in circuit.blocks)
     is_stretched = stored > _HUGE or (
         stored > _LARGE and timings.measured(f"stretches {threads()}", _stretch_ratio) < 1

@@ -24,11 +24,11 @@ _DATA = f"{INPUT}:imported"
 
 
 class Statistics(NamedTuple):
-    """Of each channel of a signal, over the ``count`` values that lie inside the trials."""
+    """Of each channel of a signal, over the ``samples`` values that lie inside the trials."""
 
     mean: jax.Array
     variance: jax.Array
-    count: jax.Array
+    samples: jax.Array
 
 
 def run_in_pieces(

@@ -90,10 +90,10 @@ class Geometry(NamedTuple):
 
     def result(self, image: Shape, channels: int) -> Shape:
         """With as many axes as ``image``."""
-        axes = slice(1 - len(image), None)
+        first = 1 - len(image)
         if min(self.places(image)) < 1:
-            raise InputError(f"A window of {self.size[axes]} does not fit into an image of {image[1:]}.")
-        return channels, *self.places(image)[axes]
+            raise InputError(f"A window of {self.size[first:]} does not fit into an image of {image[1:]}.")
+        return channels, *self.places(image)[first:]
 
 
 def within_groups(shape: Shape, groups: int) -> np.ndarray:

@@ -56,10 +56,10 @@ def from_relu(net: Network, trials: Trials, *, percentile: float = 99.9) -> Netw
     units = _units(graph, _ceilings(net, trials, percentile))
     spiking = _spiking_twin(net)
 
-    for edge, twin in zip(graph.edges, spiking.graph.edges, strict=True):
+    for edge, copy in zip(graph.edges, spiking.graph.edges, strict=True):
         if not edge.projection.identity:
             factor = units[edge.source, "output"] / units[edge.target, "current"]
-            twin.projection.weights = factor * np.asarray(edge.projection.folded(edge.projection.values))
+            copy.projection.weights = factor * np.asarray(edge.projection.folded(edge.projection.values))
     for name, population in graph.populations.items():
         shifts = sum(np.asarray(x.projection.shifts()) for x in graph.incoming(name) if x.projection.norm is not None)
         bias = (np.asarray(population.per_neuron(population.bias.value)) + shifts) / units[name, "current"]
@@ -126,7 +126,7 @@ def _units(graph: Graph, ceilings: dict[str, float]) -> dict[Side, float]:
     for edge in graph.edges:
         if edge.projection.identity:
             joined.merge((edge.source, "output"), (edge.target, "current"))
-    units = {}
+    units: dict[Side, float] = {}
     for group in joined.subsets():
         senders = sorted(name for name, side in group if side == "output" and name in ceilings)
         if senders and (INPUT, "output") in group:

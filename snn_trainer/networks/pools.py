@@ -91,8 +91,8 @@ class Pooling(Relay):
 
     def _window(self, image: Shape) -> Geometry:
         """Along a row, each pair stands for the one number that was given."""
-        sides = (pair[0] if len(set(pair)) == 1 else pair for pair in (self.size, self.stride))
-        return Geometry.of(*sides, axes=len(image) - 1)  # type: ignore[arg-type]
+        size, stride = (pair[0] if len(set(pair)) == 1 else pair for pair in (self.size, self.stride))
+        return Geometry.of(size, stride, axes=len(image) - 1)
 
     def _term(self, source: str) -> Term:
         assert self.inputs is not None

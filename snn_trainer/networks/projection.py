@@ -126,7 +126,7 @@ class Projection(LearningSynapses):
             raise InputError(f"via takes pools and st.Dropout layers, not {via!r}.")
         self._relays = FixedList(self.via)  # Where BrainPy finds them, to reset those with a state.
         self._window: Any = kernel, stride, padding, dilation
-        self.kernel = None if kernel is None else Geometry.of(*self._window)
+        self.kernel = None if kernel is None else Geometry.of(kernel, stride, padding, dilation)
         self.delay_setting: Any = delays.checked("delay", delay)
         self.lag = 0
         self.delays: bm.Variable | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 import brainpy.math as bm
 import jax
+import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
 from ..cells import Leaky
@@ -54,7 +55,7 @@ class Residual(Part):
     def update(self, x: ArrayLike) -> jax.Array:
         """One step, from (B, inputs) to (B, size), for use inside any BrainPy network."""
         x = bm.as_jax(x)
-        skipped = x.reshape(len(x), -1) if self.shortcut is None else self.shortcut(x)
+        skipped = jax.lax.collapse(jnp.asarray(x), 1) if self.shortcut is None else self.shortcut(x)
         *first, last = self.layers
         for layer in first:
             x = layer(x)

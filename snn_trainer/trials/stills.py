@@ -47,9 +47,9 @@ def from_static(
             f"one of each. Their shape is {array.shape}."
         )
     check_cells(steps, math.prod(array.shape[1:]))
-    values = array.reshape(len(array), -1)
-    counts = as_counts(values)
-    values = np.array(values if counts is None else counts)
+    rows = array.reshape(len(array), -1)
+    counts = as_counts(rows)
+    values = np.array(rows if counts is None else counts)
     check_finite(values, np.arange(len(values) + 1))
     store = Stills(values, checked_lengths(lengths, len(values), steps, dt), array.dtype)
     image_shape = _image_shape(array.shape, image_shape)

@@ -24,6 +24,7 @@ HEADER, _, *ROWS = ([cell.strip() for cell in line[1:-1].split("|")] for line in
 REFUSALS = dict(re.findall(r'^(\d)\. "([^"]+)"', PAGE, re.MULTILINE))
 ALIVE = (np.arange(TRIALS.steps)[:, None] < TRIALS.lengths)[..., None]
 STEPS, GO = np.arange(TRIALS.steps)[:, None, None], TIMED.events["go"][:, None]
+OTHER_MODELS = ("Deep", "Plastic")
 CHECKS = {}
 
 
@@ -36,7 +37,7 @@ def in_numpy(kind, *arguments, **stimuli):
 
 
 def twin_of(kind):
-    return "`DynamicalSystem`" if kind in HAND_WRITTEN else kind if kind == "Plastic" else "`Stack`"
+    return "`DynamicalSystem`" if kind in HAND_WRITTEN else kind if kind in OTHER_MODELS else "`Stack`"
 
 
 def assert_close(ours, theirs):
@@ -62,8 +63,8 @@ def trained(trainer, epochs=3, **options):
 
 
 @cache
-def on_the_loop(kind, rule="bptt"):
-    return twins.trainer(kind, backend="loop", rule=rule)
+def on_the_loop(kind, **options):
+    return twins.trainer(kind, backend="loop", **options)
 
 
 def twin(kind, **options):
@@ -123,7 +124,7 @@ def calibrated(kind):
 
 @row("`calibrate`")
 def calibrate(kind, folder):
-    trainer, reference = twins.trainer(kind), calibrated(kind if kind == "Plastic" else "`Stack`")
+    trainer, reference = twins.trainer(kind), calibrated(kind if kind in OTHER_MODELS else "`Stack`")
     trainer.calibrate(share=0.3)
     (spikes,) = trainer.record(TRIALS).spikes.values()
     assert np.sum(spikes) / 9 / TRIALS.lengths.sum() == pytest.approx(0.3, rel=0.05)
@@ -203,7 +204,10 @@ def simulate(kind, folder):
 @row("`cost`")
 def cost(kind, folder):
     spikes = in_numpy(kind, TRIALS.inputs)[1]
-    operations = 9 * np.sum(TRIALS.inputs * ALIVE) + 9 * np.sum(spikes[:-1] * ALIVE[1:]) + np.sum(spikes * ALIVE)
+    sent = [(TRIALS.inputs, 9), (spikes, 1)]  # Each with the synapses that one of its neurons has.
+    if kind == "Deep":
+        sent = [(TRIALS.inputs, [2, 3, 3, 3, 2]), (twins.widened(TRIALS.inputs) != 0, 9), (twins.pooled(spikes), 1)]
+    operations = 9 * np.sum(spikes[:-1] * ALIVE[1:]) + sum(np.sum(x * ALIVE * synapses) for x, synapses in sent)
     assert untrained(kind).cost(TRIALS)["synaptic_operations"] == operations / len(TRIALS)
 
 
@@ -214,7 +218,8 @@ def remat(kind, folder):
 
 @row("`micro_batch`")
 def micro_batch(kind, folder):
-    assert_close(trained(twins.trainer(kind, micro_batch=4)), trained(twin(kind)))
+    reference = twin(kind, micro_batch=4) if kind == "Deep" else twin(kind)
+    assert_close(trained(twins.trainer(kind, micro_batch=4)), trained(reference))
 
 
 @row("`substeps`")
@@ -229,6 +234,7 @@ def substeps(kind, folder):
 @row("`masks`")
 def masks(kind, folder):
     path = "into" if kind in HAND_WRITTEN else "projections.0.W" if NAMES[kind][0] == "cells" else "layers.0.W"
+    path = "layers.1.W" if kind == "Deep" else path
     mask = np.ones(shared(kind).driver.trained[path].shape)
     assert_close(trained(twins.trainer(kind, masks={path: mask})), trained(twin(kind)))
 
@@ -244,7 +250,9 @@ def eprop(kind, folder):
 def least_squares(kind, folder):
     trainer = untrained(kind)
     trainer.fit_readout(regularisation=0.1)
-    filtered = lfilter([1 - twins.KAPPA], [1, -twins.KAPPA], in_numpy(kind, TRIALS.inputs)[1], axis=0)
+    spikes = in_numpy(kind, TRIALS.inputs)[1]
+    filtered = lfilter([1 - twins.KAPPA], [1, -twins.KAPPA], twins.pooled(spikes) if kind == "Deep" else spikes, axis=0)
+    weights = twins.OUT[: filtered.shape[2]]
     is_scored = (TRIALS.onsets[:, None] <= STEPS) & ALIVE
     regressors, targets = (
         filtered[is_scored[..., 0]],
@@ -252,17 +260,17 @@ def least_squares(kind, folder):
     )
 
     def ridge_around(first):
-        gram = regressors.T @ regressors + 0.1 * np.eye(9)
+        gram = regressors.T @ regressors + 0.1 * np.eye(len(weights))
         return (
             filtered @ (first + np.linalg.solve(gram, regressors.T @ (targets[:, None] - regressors @ first))) * ALIVE
         )
 
-    assert_close(trainer.predict(TRIALS), ridge_around(0 * twins.OUT))
+    assert_close(trainer.predict(TRIALS), ridge_around(0 * weights))
 
     forced = st.Trainer(KINDS[kind](), st.RLS(0.1), TRIALS, rule="force")
     forced.net.populations[NAMES[kind][0]].noise = 0.0
     forced.fit(1, progress=False)
-    assert_close(forced.predict(TRIALS), ridge_around(twins.OUT))
+    assert_close(forced.predict(TRIALS), ridge_around(weights))
 
 
 @cache

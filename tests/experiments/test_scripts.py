@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toys
 from scipy.io import savemat, wavfile
 
 import snn_trainer as st
@@ -54,6 +55,21 @@ def test_fsdd(script, run, tmp_path):
     assert run("fsdd", "--data", tmp_path, "--epochs", 40)["test_accuracy"] == 1
 
 
+@pytest.mark.once
+@pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning")
+@pytest.mark.parametrize(
+    ("flag", "score"), [("--from-relu", "converted_test_accuracy"), ("--permuted", "test_accuracy")]
+)
+def test_mnist(run, tmp_path, flag, score):
+    labels = np.uint8(np.arange(40) % 2)
+    images = np.random.default_rng(0).integers(0, 256, (2, 28, 28), np.uint8)[labels]
+    for part in ("train", "t10k"):
+        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(toys.idx(images))
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(toys.idx(labels))
+    metrics = run("mnist", "--data", tmp_path, flag, "--epochs", 8, "--shift", 0)
+    assert metrics[score] == 1 and (flag != "--permuted" or metrics["parameters"] <= 160_000)
+
+
 def test_a_new_speaker_takes_no_part_in_training_or_its_scaling(script, tmp_path):
     for speaker, samples in (("ann", 400), ("bob", 800)):
         for take in (0, 5, 10):
@@ -68,7 +84,7 @@ def test_the_gru_has_as_many_parameters_as_the_spiking_network(script):
     assert gru == pytest.approx(adlif, rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["fsdd", "ecg", "yinyang", "lick"])
+@pytest.mark.parametrize("name", ["fsdd", "ecg", "yinyang", "lick", "mnist"])
 def test_an_empty_data_folder_gives_one_message(run, name, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         run(name, "--data", tmp_path)

@@ -52,6 +52,30 @@ def test_every_kind_of_term_in_cpp_equals_the_reference(tmp_path):
     assert "alloc" not in needed and "_Z" not in needed  # No heap, and no C++ library.
 
 
+@pytest.mark.parametrize("pool", st.losses.POOLS)
+def test_the_exported_decision_is_the_classifiers(pool, tmp_path):
+    rng = np.random.default_rng(0)
+    trials = st.Trials(rng.normal(0, 1, (9, 20, 12)), onsets=np.full(20, 3))
+    first = st.Conv((2, 6), 3, 3, cell=st.IF(), weights=rng.normal(0, 1, (3, 2, 3)), norm="batch")
+    first.norm.mean = [-0.3, 0.0, 0.3]
+    last = st.Spiking(
+        6, 6, st.IF() if pool in ("count", "first_spike") else st.ReLU(), weights=rng.normal(0, 1, (6, 6))
+    )
+    classifier = st.Classifier(st.Stack(first, st.MaxPool(2), last, backend="loop"), pool=pool, population=2)
+    st.to_cpp(classifier, tmp_path / "net.cpp")
+    subprocess.run(["g++", *STRICT, "-shared", "-fPIC", "net.cpp", "-o", "net.so"], cwd=tmp_path, check=True)
+    library = ctypes.CDLL(str(tmp_path / "net.so"))
+    state, outputs, decisions = ctypes.create_string_buffer(library.snn_state_size()), np.zeros(6, np.float32), []
+    for inputs in np.ascontiguousarray(np.swapaxes(trials.inputs, 0, 1), np.float32):
+        library.snn_reset(state)
+        for step, x in enumerate(inputs):
+            if step == 3:
+                library.snn_open_window(state)
+            library.snn_step(state, x.ctypes, outputs.ctypes)
+        decisions.append(library.snn_decide(state, None))
+    assert decisions == classifier.classify(trials).tolist() and len(set(decisions)) > 1
+
+
 def test_names_stay_text_and_nan_is_refused(tmp_path):
     name = 'a */ "{b}" op::c\n#error ??/\\'
     block = Block(circuits.leaky, 1, (name,), (Port((Dense(INPUT, np.ones((1, 1))),)),), (np.zeros(1),), (0.0,))

@@ -34,6 +34,9 @@ OUTCOMES = {
         and min(scores["accuracy"] for scores in made["intact"].values()) > 0.8
         and max(scores["dlygo"]["loss"] for scores in made["lesioned"]) > 2 * made["intact"]["dlygo"]["loss"]
     ),
+    "docs/tutorial-snntorch.md": lambda made: (
+        made["scores"]["accuracy"] > 0.9 and made["after"]["accuracy"] > max(0.9, made["before"]["accuracy"] - 0.02)
+    ),
     "docs/networks.md": lambda made: made["net"].backend == "native",
     "docs/mistakes.md": lambda made: len(made["history"]["largest_output"]) == 2,
     "docs/scaling.md": lambda made: {trial.state.name for trial in made["study"].trials} == {"COMPLETE", "PRUNED"},

@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import snn_trainer as st
 from snn_trainer.study.recipe import SETTINGS
@@ -25,29 +25,7 @@ SMALL = {"hidden": 8, "cell": "lif", "epochs": 6, "lr": 0.05, "backend": "loop"}
 WITHOUT_A_FIT = ("estimators_unfitted", "get_params_invariance", "set_params", "requires_y_none", "complex_data")
 
 
-class HeldForSteps:
-    """scikit-learn's checks make two axes, so each row is held for some steps."""
-
-    def _inputs(self, X):
-        from sklearn.utils import check_array
-
-        return super()._inputs(check_array(X, estimator=self, input_name="X")[:, None].repeat(12, axis=1))
-
-    def __sklearn_tags__(self):
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = True
-        return tags
-
-
-class FlatClassifier(HeldForSteps, st.SpikingClassifier):
-    pass
-
-
-class FlatRegressor(HeldForSteps, st.SpikingRegressor):
-    pass
-
-
-@pytest.mark.parametrize("kind", [FlatClassifier, FlatRegressor])
+@pytest.mark.parametrize("kind", [st.SpikingClassifier, st.SpikingRegressor])
 def test_scikit_learns_checks(kind):
     for estimator, check in estimator_checks_generator(kind(hidden=32, epochs=20, recurrent=False)):
         name = getattr(check, "func", check).__name__.removeprefix("check_")
@@ -55,12 +33,10 @@ def test_scikit_learns_checks(kind):
             check(estimator)
 
 
-@pytest.mark.filterwarnings("ignore:Can't test estimator")
-def test_they_take_trains_flags_and_three_axes():
+def test_they_take_trains_flags():
     assert set(SETTINGS) - set(st.SpikingClassifier().get_params()) == {"pieces"}
-    check_estimator(st.SpikingRegressor())
     with pytest.raises(st.InputError, match=r"\(trials, steps, channels\)"):
-        st.SpikingClassifier().fit(COUNTS[:, 0], SIDE)
+        st.SpikingClassifier().fit(COUNTS[:, 0, 0], SIDE)
     with pytest.raises(st.InputError, match="class_weight names 'up'"):
         st.SpikingClassifier(class_weight={"up": 2}).fit(COUNTS, SIDE)
 
@@ -76,6 +52,15 @@ def test_a_classifier_is_searched_in_a_pipeline_and_pickled():
     again = pickle.loads(pickle.dumps(model)).predict_proba(COUNTS[..., 1:])
     np.testing.assert_allclose(again, search.predict_proba(COUNTS), atol=1e-6)
     np.testing.assert_allclose(again.sum(1), 1)
+
+
+@pytest.mark.parametrize(("shape", "layers"), [((6,), {}), ((1, 2, 3), {"conv": 4, "downsample": "none"})])
+def test_features_and_images_are_held_still(shape, layers):
+    X = COUNTS.sum(1).reshape(-1, *shape)
+    model = st.SpikingClassifier(steps=4, **SMALL | layers).fit(X[:24], SIDE[:24])
+    assert pickle.loads(pickle.dumps(model)).score(X[24:], SIDE[24:]) == 1
+    with pytest.raises(st.InputError, match="fitted to still inputs, held for 4 steps"):
+        model.set_params(steps=None).predict(COUNTS)
 
 
 def test_a_regressor_answers_at_each_step_in_the_targets_units():

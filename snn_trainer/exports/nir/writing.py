@@ -164,10 +164,10 @@ class _GraphWriter:
                     append(role, self.dense_node(weights, bias))
                     shape = weights.shape[1:]
                 case Kernel():
-                    axes = slice(None, None, 2 if shape == step.image[::2] and step.image[1] == 1 else 1)
-                    reshape(step.image[axes])
+                    skip = 2 if shape == step.image[::2] and step.image[1] == 1 else 1  # A row has no height.
+                    reshape(step.image[::skip])
                     append(role, self.convolution_node(step, bias, len(shape) == 2) or refuse(_UNEVEN))
-                    shape = step.result[axes]
+                    shape = step.result[::skip]
                 case Pool():
                     reshape(step.image)
                     kind = self.nir.AvgPool2d if step.mean else self.nir.SumPool2d
