@@ -20,9 +20,11 @@ ELSEWHERE = {
 }
 
 # Members that share their name with something else in the manual.
+_POOLS = ("SumPool", "MeanPool", "MaxPool")
 _OF_PARTS = {"block", "bounds", "draw", "graph", "place", "prepare", "revision", "settings", "spread"}
 INTERNAL = dict.fromkeys(
-    ("Network", "Stack", "Population", "Projection", "Spiking", "Readout", "Conv", "Dropout", "SumPool"), _OF_PARTS
+    ("Network", "Stack", "Population", "Projection", "Spiking", "Readout", "Conv", "Residual", "Dropout", *_POOLS),
+    _OF_PARTS,
 )
 
 

@@ -1,6 +1,7 @@
 """The linear maps in which a term describes itself to NIR. Values are flat, in the order (channel, y, x)."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -69,6 +70,15 @@ class Pool:
         weights = np.multiply.outer(np.eye(self.image[0]), np.ones(self.window))
         down, across = self.padding
         return Kernel(weights, self.image, self.stride, ((down, down), (across, across)), groups=self.image[0])
+
+    def matrix(self) -> Matrix:
+        """The same between flat values."""
+        factors = [np.eye(self.image[0])]
+        for sides in zip(self.image[1:], self.result[1:], self.window, self.stride, self.padding, strict=True):
+            before, after, window, stride, padding = sides
+            taps = np.arange(before)[:, None] + padding - stride * np.arange(after)
+            factors.append(((taps >= 0) & (taps < window)) / (window if self.mean else 1))
+        return Matrix(reduce(np.kron, factors))
 
 
 Map = Scale | Shift | Delay | Matrix | Kernel | Pool

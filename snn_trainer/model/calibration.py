@@ -79,7 +79,18 @@ def calibrate(
 
 
 def _search(share: Callable[[float], float], aim: float, ranges: tuple[tuple[float, float], ...]) -> float:
-    """The octave at which ``share`` crosses the aim, in the first range where it does. If it never does, 0."""
+    """The octave at which ``share`` crosses the aim, or else comes near the most that it reaches. Failing both, 0.
+
+    Behind a norm, half of the current is negative whatever the factor, which can cap the rate below the aim.
+    """
+    if (octave := _crossing(share, aim, ranges)) is not None:
+        return octave
+    within_reach = share(ranges[0][1]) / _NEAR
+    return (_crossing(share, within_reach, ranges[:1]) or 0.0) if share(0.0) < within_reach < aim else 0.0
+
+
+def _crossing(share: Callable[[float], float], aim: float, ranges: tuple[tuple[float, float], ...]) -> float | None:
+    """In the first range that has one."""
     for ends in ranges:
         low, high = ends
         for _ in range(_HALVINGS):
@@ -87,7 +98,7 @@ def _search(share: Callable[[float], float], aim: float, ranges: tuple[tuple[flo
             low, high = (middle, high) if share(middle) < aim else (low, middle)
         if low != ends[0] and high != ends[1]:
             return high
-    return 0.0
+    return None
 
 
 def _drives(graph: Graph, edge: Edge) -> bool:

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from snn_trainer.backends import build, loop, staged
-from snn_trainer.backends.cpu import layout
+from snn_trainer.backends.cpu import layout, slabs
 from snn_trainer.backends.cpu import runner as cpu
 from snn_trainer.backends.select import Backend, select
 from snn_trainer.backends.simulate import Chunking, simulate
 from snn_trainer.backends.stream import Stream, Streamed
 from snn_trainer.circuit.core import INPUT, Block, Circuit, Port
 from snn_trainer.circuit.plan import plan
-from snn_trainer.circuit.terms import Dense, Route
+from snn_trainer.circuit.terms import Convolution, Dense, Filter, Maximum, Route
 
 
 def assert_agree(ours, reference):
@@ -74,7 +74,7 @@ def test_stage_by_stage_agrees_with_the_loop(case):
 @pytest.mark.once
 def test_the_loop_agrees_with_itself_in_stretches(case, monkeypatch):
     circuit, inputs, span, reference = case
-    monkeypatch.setattr(loop, "_MANY_VALUES", 0)
+    monkeypatch.setattr(loop, "_HUGE", 0)
     assert span.steps % loop._STRETCH
     assert_agree(circuits.results(select("loop", circuit), circuit, inputs, span), reference)
 
@@ -97,6 +97,46 @@ def test_registers_of_other_widths_agree(case, monkeypatch, target):
     monkeypatch.setattr(cpu, "runtime", cache(cpu.runtime.__wrapped__))
     monkeypatch.setattr(cpu, "_loaded", set())
     assert_native_agrees(case)
+    assert_native_agrees(pooled_case())
+
+
+@cache
+def pooled_case():
+    """A convolution of many channels, between max pools."""
+    rng = np.random.default_rng(0)
+    into, kernels = (np.float32(rng.normal(0, 0.3, shape)) for shape in ((84, 9 * 6 * 38), (17, 9, 3, 2)))
+    terms = {
+        "a": (Dense(INPUT, into), 9 * 6 * 38),
+        "b": (Maximum("a", (9, 6, 38), (2, 2), (2, 2)), 9 * 3 * 19),
+        "c": (Convolution("b", kernels, (9, 3, 19), padding=((1, 2), (0, 1))), 17 * 4 * 19),
+        "d": (Maximum("c", (17, 4, 19), (2, 3), (1, 2), delay=1), 17 * 3 * 9),
+    }
+    blocks = (
+        Block(circuits.leaky, width, (name,), (Port((term,)),), (np.full(width, 0.5, "f"),), (0.0,))
+        for name, (term, width) in terms.items()
+    )
+    circuit = Circuit(84, tuple(blocks), ("d",))
+    inputs, span = circuits.random_inputs(0, steps=6, trials=3)
+    return circuit, inputs, span, circuits.results(select("loop", circuit), circuit, inputs, span)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("remat", [None, 4])
+def test_wide_channels_that_never_meet_agree_when_run_in_slabs(remat):
+    rng = np.random.default_rng(0)
+    image, width = (6, 20, 22), 2640
+    factors, leak = np.float32(rng.uniform(0.3, 0.9, (2, width)))
+    ports = Port((Filter(INPUT, factors[None]),), factors), Port((Route.whole("z", width, delay=2),))
+    pooled = Port((Maximum("z", image, (2, 2), (2, 2)),))
+    blocks = (
+        Block(circuits.spiking, width, ("z", "v"), ports, (leak,), (leak / 2,)),
+        Block(circuits.leaky, width // 4, ("y",), (pooled,), (leak[::4],), (0.0,)),
+    )
+    circuit = Circuit(width, blocks, ("y",), counted=("z",))
+    assert slabs.divided(circuit)[1] == 3
+    inputs, span = np.float32(rng.normal(0, 1, (11, 4, width))), circuits.random_inputs(0, steps=11, trials=4)[1]
+    reference = circuits.results(select("loop", circuit), circuit, inputs, span)
+    assert_native_agrees((circuit, inputs, span, reference), chunking=Chunking(remat))
 
 
 def recurrent_layer(seed, width=40):

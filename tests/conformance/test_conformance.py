@@ -118,16 +118,16 @@ def load_network(kind, folder):
 @cache
 def calibrated(kind):
     trainer = twins.trainer(kind, backend="loop")
-    trainer.calibrate(share=0.3)
+    trainer.calibrate(share=0.15)
     return trainer
 
 
 @row("`calibrate`")
 def calibrate(kind, folder):
     trainer, reference = twins.trainer(kind), calibrated(kind if kind in OTHER_MODELS else "`Stack`")
-    trainer.calibrate(share=0.3)
+    trainer.calibrate(share=0.15)
     (spikes,) = trainer.record(TRIALS).spikes.values()
-    assert np.sum(spikes) / 9 / TRIALS.lengths.sum() == pytest.approx(0.3, rel=0.05)
+    assert np.sum(spikes) / 9 / TRIALS.lengths.sum() == pytest.approx(0.15, rel=0.05)
     assert_close(trainer.predict(TRIALS), reference.predict(TRIALS))
 
 

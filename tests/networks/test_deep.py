@@ -76,9 +76,6 @@ def arrays_of(net):
 def assert_trains_as(plain, net, trials):
     """One step of SGD gives the loss and the gradient of ``plain(arrays)``, and that reaches every array."""
     trainer = st.Trainer(net, toys.sgd(), trials)
-    trainer.calibrate(share=0.3) if any(
-        layer.cell.spiking and not layer.cell.graded for layer in net.populations.values()
-    ) else None
     before = arrays_of(net)
     gains = [{"W": layer.gain.value**2} for layer in net.populations.values() if hasattr(layer, "projections")]
 
@@ -87,7 +84,7 @@ def assert_trains_as(plain, net, trials):
         return ((errors * ALIVE).sum(0) / LENGTHS).mean()
 
     expected, gradients = jax.jit(jax.value_and_grad(loss))(before)
-    assert trainer.fit(1, progress=False).batch_loss[0] == pytest.approx(expected, rel=1e-4)
+    assert trainer.fit(1, progress=False).batch_loss[0] == pytest.approx(float(expected), rel=1e-4)
     for old, new, wanted, gain in zip(before, arrays_of(net), gradients, gains, strict=True):
         for name, slope in wanted.items():
             step = np.asarray(slope * gain.get(name, 1))
@@ -101,7 +98,9 @@ def normed_convolutions(backend="native"):
     options = {"padding": "same", "cell": st.IF(), "norm": "batch"}
     first, second = st.Conv((2, 15, 18), 12, 3, **options), st.Conv((12, 7, 9), 10, 3, **options)
     hidden = st.Spiking(10 * 3 * 4, 7, st.IF(), norm="batch")
-    return st.Stack(first, st.MaxPool(2), second, st.MaxPool(2), hidden, st.Readout(7, 1, tau=0), backend=backend)
+    return st.Stack(
+        first, st.MaxPool(2), second, st.MaxPool(2), hidden, st.Readout(7, 1, tau=0), backend=backend, calibrate=0.3
+    )
 
 
 def plain_normed_convolutions(x, arrays, known=(None,) * 3):
@@ -174,6 +173,7 @@ def test_both_kinds_of_residual_block(tmp_path):
         st.MeanPool(3),
         st.Readout(5 * 2 * 2, 1, tau=0),
         backend="native",
+        calibrate=0.3,
     )
 
     def plain(arrays):
@@ -199,11 +199,18 @@ def test_both_kinds_of_residual_block(tmp_path):
 
 def test_eprop_through_a_max_pool_of_still_inputs_is_exact_for_one_layer():
     trials, frames = images((2, 6, 6), still=True)
-    net = st.Stack(st.Conv((2, 6, 6), 3, 3, cell=st.IF()), st.MaxPool(2), st.Readout(12, 1, tau=0))
+    net = st.Stack(st.Spiking(72, 24, st.IF()), st.MaxPool(2, inputs=(2, 12)), st.Readout(12, 1, tau=0), calibrate=0.3)
     twin = pickle.loads(pickle.dumps(net))
     _, by_traces = toys.gradient(st.Trainer(net, toys.sgd(), trials, rule="eprop"))
     _, exact = toys.gradient(st.Trainer(twin, toys.sgd(), st.Trials(frames, TARGETS, lengths=LENGTHS)))
     toys.assert_same(by_traces, exact, 1e-5)
+
+
+def test_a_rate_that_a_norm_puts_out_of_reach_does_not_leave_the_layer_silent():
+    trials = toys.trials(16)
+    net = st.Stack(st.Spiking(5, 9, st.LIF(tau=20.0), norm="batch"), backend="loop", calibrate=0.9)
+    (spikes,) = st.Trainer(net, data=trials.replace(targets=np.zeros((16, 9)))).record(trials).spikes.values()
+    assert np.sum(spikes) / 9 / trials.lengths.sum() > 0.1
 
 
 def test_a_max_pool_by_count_has_the_highest_rate_of_its_window():

@@ -97,7 +97,7 @@ def test_truncated_and_foreign_files_are_refused(tmp_path, name):
         ({"targets": np.array([{}, {}], object)}, "pickled"),
         ({"onset": [0, 0]}, "meant to be 'onsets'"),
         ({"onsets": [0, 9]}, "x.npz: onsets: trial 1"),
-        ({"format": 3}, "Upgrade"),
+        ({"format": 4}, "Upgrade"),
     ],
 )
 def test_bad_arrays_are_refused(tmp_path, arrays, message):
@@ -233,7 +233,7 @@ def test_one_overlong_trial_is_named(tmp_path):
 def test_an_hdf5_file_from_a_later_version_says_so(tmp_path):
     first_format().save(tmp_path / "x.h5")
     with h5py.File(tmp_path / "x.h5", "r+") as file:
-        file.attrs["format"] = 3
+        file.attrs["format"] = 4
     with pytest.raises(InputError, match="later version"):
         Trials.load(tmp_path / "x.h5")
 

@@ -200,6 +200,6 @@ def test_a_data_set_can_be_read_whole_and_is_shuffled_by_epoch():
 
 
 @pytest.mark.parametrize("shape", [(4, 1, 28, 28), (4, 784)])
-def test_a_loader_of_still_images_is_sent_to_the_encoders(shape):
-    with pytest.raises(InputError, match="encoders"):
-        next(as_source(Loader([(np.ones(shape), np.arange(4))]))())
+def test_a_loader_of_still_images_gives_still_trials(shape):
+    trials = next(as_source(Loader([(np.ones(shape), np.arange(4))]))())
+    assert trials.still and trials.inputs.shape == (8, 4, 784)

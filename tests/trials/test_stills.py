@@ -9,7 +9,7 @@ import snn_trainer as st
 
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore::snn_trainer.TrainingWarning")]
 
-IMAGES = np.random.default_rng(0).random((12, 2, 3, 4), np.float32)
+IMAGES = np.random.default_rng(0).random((12, 1, 6, 4), np.float32)
 LABELS = np.arange(12) % 3
 TIMES = {"lengths": 3 + np.arange(12) % 4, "onsets": np.arange(12) % 3, "dt": 1.0}
 STILL = st.Trials.from_static(IMAGES, LABELS, steps=6, **TIMES)
@@ -18,7 +18,7 @@ REPEATED = st.Trials(IMAGES[None].repeat(6, axis=0), LABELS, **TIMES)
 
 def losses(data, backend="native", layer=(), **options):
     hidden = st.Spiking(24, 9, st.LIF(), recurrent=True, **dict(layer))
-    net = st.Stack(hidden, st.Readout(9, 3), backend=backend)
+    net = st.Stack(hidden, st.Readout(9, 3), backend=backend, dt=1 / options.get("substeps", 1))
     return st.Classifier(net, toys.sgd(0.3), data, **options).fit(3, progress=False).batch_loss
 
 
@@ -39,7 +39,7 @@ def test_they_train_as_repeated_frames_do(options):
 def test_a_file_holds_each_frame_once(name, tmp_path):
     STILL[2:].save(tmp_path / name)
     loaded = st.Trials.load(tmp_path / name)
-    assert loaded.still and loaded.image_shape == (2, 3, 4)
+    assert loaded.still and loaded.image_shape == (1, 6, 4)
     for field in ("inputs", "targets", "lengths", "onsets"):
         np.testing.assert_array_equal(getattr(loaded, field), getattr(REPEATED[2:], field))
     with (h5py.File if name.endswith("h5") else np.load)(tmp_path / name) as file:

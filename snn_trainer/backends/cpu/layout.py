@@ -25,8 +25,9 @@ from ...errors import InputError
 
 _GROUP = 8  # As in matrix.h.
 # All in floats.
-_NEAREST = 4_000  # Stays in the nearest cache, whatever else is done between its uses.
+_SMALL_MATRIX = 4_000  # Stays in the nearest cache, whatever else is done between its uses.
 _FRAME = 40_000  # What a group's replay should store for a step, unless the weights are larger.
+_FRAME_WITHOUT_WEIGHTS = 4_000  # The same, where its trials share no matrix.
 _TILE = 250_000  # What it should store for a tile.
 _WORTH_A_THREAD = 300_000  # Of neurons x steps x trials.
 
@@ -57,7 +58,7 @@ def _pad(values: jax.Array, xp: ModuleType = jnp) -> jax.Array:
 def _is_worth_hoisting(term: terms.Term, block: Block) -> bool:
     """Whether keeping its weights in the cache over a tile saves more than keeping its sums there from step to step."""
     size = sum(leaf.size for leaf in jax.tree.leaves(term))
-    return term.gains_from_tiles and (size > max(_NEAREST, _GROUP * block.width) or term.reach > term.delay)
+    return term.gains_from_tiles and (size > max(_SMALL_MATRIX, _GROUP * block.width) or term.reach > term.delay)
 
 
 def _schedule(circuit: Circuit) -> list[Stage]:
@@ -153,7 +154,7 @@ class Layout:
         row = sum((len(block.rest) + len(block.ports)) * padded(block.width) for block in circuit.blocks) or 1
         self._group = int(np.clip(max(self._offsets[-1], _FRAME) // row, 1, _GROUP))
         if slabs > 1 or not any(type(term) in (terms.Dense, terms.Sparse) for term in circuit.terms()):
-            self._group = int(np.clip(_NEAREST // row, 1, _GROUP))
+            self._group = int(np.clip(_FRAME_WITHOUT_WEIGHTS // row, 1, _GROUP))
         fitting = int(np.clip(max(self._offsets[-1], _TILE) // (row * self._group), 8, 32))
         self.tile = max(min(steps, max([fitting, *self._depths.values()])), 1)
 

@@ -147,6 +147,8 @@ class _GraphWriter:
             if isinstance(step, Shift):
                 steps.insert(0, step)
                 step = Scale(np.ones(len(step.bias)))
+            if isinstance(step, Pool) and len(shape) == 1:
+                step = step.matrix()
             # Each tool pads a convolution alike, and NIR has no pool along a row.
             if isinstance(step, Pool) and (len(shape) == 2 or (any(step.padding) and self.target)):
                 step = step.kernel()
