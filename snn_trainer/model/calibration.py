@@ -32,9 +32,7 @@ def gains(net: Network, requested: bool) -> Feeds:
     graph = net.graph
     feeds = {}
     for name in (name for name, population in graph.spiking.items() if fires(population)):
-        driving = [edge for edge in graph.incoming(name) if _drives(graph, edge)]
-        forward = [edge for edge in driving if not graph.lag(edge)]
-        scaled = [edge.projection for edge in forward or driving if requested or edge.projection.is_fresh]
+        scaled = [edge.projection for edge in _driving(graph, name) if requested or edge.projection.is_fresh]
         feeds[name] = [own.gain if own.norm is None else own.norm.scale for own in scaled]  # A norm would undo a gain.
     return feeds
 
@@ -99,6 +97,15 @@ def _crossing(share: Callable[[float], float], aim: float, ranges: tuple[tuple[f
         if low != ends[0] and high != ends[1]:
             return high
     return None
+
+
+def _driving(graph: Graph, name: str) -> list[Edge]:
+    """The edges whose weights set a population's rate. One without any gets those of the linear layer before it."""
+    if driving := [edge for edge in graph.incoming(name) if _drives(graph, edge)]:
+        return [edge for edge in driving if not graph.lag(edge)] or driving
+    sources = (edge.source for edge in graph.incoming(name) if edge.projection.identity and not graph.lag(edge))
+    linear = (source for source in sources if source in graph.populations and source not in graph.spiking)
+    return [edge for source in linear for edge in _driving(graph, source)]
 
 
 def _drives(graph: Graph, edge: Edge) -> bool:

@@ -137,12 +137,14 @@ def _open_mask(projection: Projection, is_masked: bool) -> None:
         projection.mask = np.ones(projection.W.shape, bool)
 
 
-def _layer(layer: Layer | Relay | Residual) -> Json:
+def _layer(layer: Population | Relay | Residual) -> Json:
     if isinstance(layer, Relay):
         return layer.settings()
     if isinstance(layer, Residual):
         shortcut = None if layer.shortcut is None else _layer(layer.shortcut)
         return {"kind": "Residual", "layers": list(map(_layer, layer.layers)), "join": layer.join, "shortcut": shortcut}
+    if not isinstance(layer, Layer):
+        return {"kind": "Population", **_population(layer)}
     kind = next(name for name, own in _LAYERS.items() if isinstance(layer, own))
     into, *recurrent = layer.projections
     described = {"kind": kind, "inputs": layer.inputs, **_population(layer), "mask": layer.mask is not None}
@@ -161,6 +163,8 @@ def _layer(layer: Layer | Relay | Residual) -> Json:
 def _rebuilt_layer(kind: str, **options: Any) -> Any:
     if kind in _RELAYS:
         return _RELAYS[kind](**options)
+    if kind == "Population":
+        return _rebuilt_population(kind, **options)
     if kind == "Residual":
         shortcut = options["shortcut"] and _rebuilt_layer(**options["shortcut"])
         return Residual(*(_rebuilt_layer(**own) for own in options["layers"]), join=options["join"], shortcut=shortcut)

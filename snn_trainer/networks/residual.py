@@ -36,14 +36,14 @@ class Residual(Part):
     """
 
     def __init__(
-        self, *layers: "Layer | Relay | Residual", join: str = "output", shortcut: Layer | None = None
+        self, *layers: "Population | Relay | Residual", join: str = "output", shortcut: Layer | None = None
     ) -> None:
         super().__init__()
         one_of("join", join, ("output", "current"))
         check_layers("Residual", layers)
         if not isinstance(shortcut, Layer | None):
             raise InputError(f"shortcut must be a Spiking, Conv or Readout layer, not {shortcut!r}.")
-        if join == "current" and not isinstance(layers[-1], Layer):
+        if join == "current" and not isinstance(layers[-1], Population):
             raise InputError(f'With join="current" the last layer must hold neurons, but it is {layers[-1]!r}.')
         self.layers = FixedList(layers)
         self.join = join
@@ -71,10 +71,10 @@ class Residual(Part):
 
 def check_layers(holder: str, layers: Sequence[Any]) -> None:
     for index, layer in enumerate(layers):
-        if not isinstance(layer, Layer | Relay | Residual):
+        if not isinstance(layer, Population | Relay | Residual):
             raise InputError(
-                f"A {holder} takes Spiking, Conv, Readout, Residual, Dropout and pooling layers, but layer {index} is "
-                f"a {type(layer).__name__}. For other layers, give the Trainer a bp.DynamicalSystem of your own."
+                f"A {holder} takes Spiking, Conv, Readout, Population, Residual, Dropout and pooling layers, but layer "
+                f"{index} is a {type(layer).__name__}. For others, give the Trainer a bp.DynamicalSystem of your own."
             )
     if all(isinstance(layer, Relay) for layer in layers):
         raise InputError(f"A {holder} needs at least one Spiking, Conv or Readout layer.")

@@ -27,7 +27,8 @@ from .scaling import ScaleAndShift
 class Stack(Network):
     """A ``Network`` in a row: ``Spiking``, ``Conv``, ``Readout``, ``Residual``, ``Dropout`` and pooling layers.
 
-    Its populations are the layers that hold neurons, named "layers.0" and so on.
+    Its populations are the layers that hold neurons, named "layers.0" and so on. A bare ``Population`` is a layer
+    without weights: what comes is its current, as where a pool lies between a convolution and its neurons.
 
     Args:
         dt, seed, backend, calibrate, dtype, input_scaling, output_scaling: as for ``Network``.
@@ -40,7 +41,7 @@ class Stack(Network):
 
     def __init__(
         self,
-        *layers: Layer | Relay | Residual,
+        *layers: Population | Relay | Residual,
         dt: float = 1.0,
         seed: int = 0,
         backend: str = "auto",
@@ -89,7 +90,9 @@ def _taken_by(layers: Sequence[Any]) -> Shape:
     first, *others = layers
     if isinstance(first, Relay):
         return first.shape_before(_taken_by(others))
-    return _taken_by(first.layers) if isinstance(first, Residual) else first.projections[0].source_shape
+    if isinstance(first, Residual):
+        return _taken_by(first.layers)
+    return first.projections[0].source_shape if isinstance(first, Layer) else first.shape
 
 
 class _RowBuilder:
@@ -112,14 +115,18 @@ class _RowBuilder:
                 end = (self._add_residual if isinstance(layer, Residual) else self._add_layer)(layer, name, end)
         return end
 
-    def _add_layer(self, layer: Layer, name: str, end: _End) -> _End:
+    def _add_layer(self, layer: Population, name: str, end: _End) -> _End:
         if layer.joined or any(layer is other for other in self.populations.values()):
             raise InputError(f"Layer {_number(name)} is already part of a Stack. Make a new layer for each place.")
-        into, *recurrent = layer.projections
-        _check_fit(end.sender, end.shape, _number(name), into.source_shape)
-        self.edges.append(Edge(into, end.source, name, layer.cell.ports[0], end.via))
-        self.edges += [Edge(projection, name, name, layer.cell.ports[0]) for projection in recurrent]
         self.populations[name] = layer
+        if isinstance(layer, Layer):
+            into, *recurrent = layer.projections
+            _check_fit(end.sender, end.shape, _number(name), into.source_shape)
+            self.edges.append(Edge(into, end.source, name, layer.cell.ports[0], end.via))
+            self.edges += [Edge(projection, name, name, layer.cell.ports[0]) for projection in recurrent]
+        else:
+            _check_fit(end.sender, end.shape, _number(name), layer.shape)
+            self._add_identity(end, name)
         return _End(name, (), layer.shape, _number(name))
 
     def _add_residual(self, block: Residual, name: str, start: _End) -> _End:

@@ -77,7 +77,7 @@ def assert_trains_as(plain, net, trials):
     """One step of SGD gives the loss and the gradient of ``plain(arrays)``, and that reaches every array."""
     trainer = st.Trainer(net, toys.sgd(), trials)
     before = arrays_of(net)
-    gains = [{"W": layer.gain.value**2} for layer in net.populations.values() if hasattr(layer, "projections")]
+    gains = [{"W": layer.gain.value**2} for layer in net.populations.values() if hasattr(layer, "gain")]
 
     def loss(arrays):
         errors = (plain(arrays)[..., 0] - TARGETS) ** 2
@@ -195,6 +195,25 @@ def test_both_kinds_of_residual_block(tmp_path):
     np.testing.assert_allclose(st.load_network(tmp_path, backend="loop").run(inputs, LENGTHS), expected, atol=1e-4)
     net.reset(5)
     np.testing.assert_allclose(net.step_run(0, inputs[0]), expected[0], atol=1e-4)
+
+
+def test_a_pool_between_a_convolution_and_its_neurons(tmp_path):
+    trials, frames = images((2, 10, 10), still=True)
+    neurons = st.Population((3, 4, 4), st.IF(), frozen="bias")
+    net = st.Stack(
+        st.Conv((2, 10, 10), 3, 3, cell=LINEAR), st.MaxPool(2), neurons, st.Readout(48, 1, tau=0), calibrate=0.3
+    )
+
+    def spikes(own):
+        currents = convolved(frames, own["W"], "VALID")
+        return fired(largest(currents + per_channel(own["bias"], currents), 2), np.zeros(3))
+
+    trainer, before = assert_trains_as(lambda arrays: read_out(spikes(arrays[0]), arrays[1]), net, trials)
+    assert spikes(before[0])[ALIVE].mean() == pytest.approx(0.3, rel=0.05)
+    trainer.fit(1, progress=False, run=tmp_path)
+    loaded, first = st.load_network(tmp_path), frames[0].reshape(5, -1)
+    loaded.reset(5)
+    np.testing.assert_allclose(loaded.step_run(0, first), trainer.predict(trials)[0], atol=1e-4)
 
 
 def test_eprop_through_a_max_pool_of_still_inputs_is_exact_for_one_layer():

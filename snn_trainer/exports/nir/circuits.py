@@ -1,5 +1,6 @@
 """From a circuit to a model. Blocks without a memory become part of the paths between those with one."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
@@ -206,8 +207,8 @@ class _CircuitReader:
         if name in self.populations:
             return self.populations[name].shape
         if (maximum := self.maximum(name)) is not None:
-            is_row = len(self.sent(maximum.source).shape) == 2
-            return maximum.target_image[:: 2 if is_row else 1]
+            image = maximum.target_image
+            return {1: (math.prod(image),), 2: image[::2], 3: image}[len(self.sent(maximum.source).shape)]
         block: Block = self.blocks[name]
         return next((term.target_image for term in block.terms() if isinstance(term, Convolution)), (block.width,))
 
