@@ -66,8 +66,9 @@ class Pool:
         return self.kernel().result
 
     def kernel(self) -> Kernel:
-        """The sum as a convolution."""
-        weights = np.multiply.outer(np.eye(self.image[0]), np.ones(self.window))
+        """The same as a convolution."""
+        share = 1 / np.prod(self.window) if self.mean else 1.0
+        weights = np.multiply.outer(np.eye(self.image[0]), np.full(self.window, share))
         down, across = self.padding
         return Kernel(weights, self.image, self.stride, ((down, down), (across, across)), groups=self.image[0])
 

@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..model import substeps
 from ..model.driver import Driver
 from ..networks import Network
-from ..networks.mode import Mode, owner
+from ..networks.mode import Mode, owner, payer
 from ..networks.scaling import Scaling
 from .origins import has_synapses, is_wiring
 
@@ -46,7 +46,7 @@ def count_cost(driver: Driver, batches: Iterable[tuple[Batch, np.ndarray]]) -> d
     itemsize = np.dtype(circuit.dtype).itemsize
     for block in circuit.blocks:
         synaptic = [term for term in block.terms() if has_synapses(driver, block, term)]
-        layers[owner(block.outputs[0])] += _tally(block, synaptic, circuit, traffic)
+        layers[payer(block.outputs[0])] += _tally(block, synaptic, circuit, traffic)
     for signal, depth in circuit.depths().items():
         layers[owner(signal)]["state_bytes"] += depth * circuit.widths()[signal] * itemsize
     if isinstance(driver.net, Network):
@@ -74,6 +74,7 @@ def _stored_bytes(net: Network, name: str) -> int:
                 synapses = int(within_groups(values.shape, projection.groups).sum()) if values.ndim > 1 else values.size
                 stored += math.ceil(synapses * (projection.bits or 8 * values.dtype.itemsize) / 8)
             variables += [x for x in (projection.delays, projection.senders, projection.receivers) if x is not None]
+            variables += [projection.norm.scale] if projection.norm and not projection.folds_norm else []
     return stored + sum(variable.size * variable.dtype.itemsize for variable in variables)
 
 

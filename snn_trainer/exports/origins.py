@@ -8,7 +8,7 @@ from ..circuit.core import Block
 from ..circuit.terms import Term
 from ..model.driver import Driver
 from ..networks import Network, Projection
-from ..networks.mode import owner
+from ..networks.mode import payer
 
 
 def is_wiring(net: Network, projection: Projection) -> bool:
@@ -43,10 +43,10 @@ def _projections(driver: Driver, block: Block, term: Term) -> list[Projection]:
     net = driver.network
     if net is None:
         return []
-    into = [own for own in net.projections if net.is_rewritten or own.target == owner(block.outputs[0])]
+    into = [own for own in net.projections if net.is_rewritten or own.target == payer(block.outputs[0])]
     return [own for own in into if not own.identity and _are_of(own, term.weights)]
 
 
 def _are_of(projection: Projection, weights: jax.Array) -> bool:
-    values = projection.folded(projection.values)
+    values = projection.folded(projection.values) if projection.folds_norm else projection.values
     return np.array_equal(values[:, :, None] if values.ndim == 3 else values, weights)

@@ -112,6 +112,13 @@ class Graph:
         """Of these outputs, or else of all."""
         return sum(math.prod(self.shape(name, self.output_via)) for name in names or self.outputs)
 
+    def _product(self, index: int, term: Term, is_by_batch: bool) -> Block:
+        """Sends what an edge delivers to its norm or, by the running statistics, that times the norm's factors."""
+        edge = self.edges[index]
+        if is_by_batch:
+            return blocks.passing(self.norm_signal(index), self.populations[edge.target].size, term)
+        return blocks.scaling(self.norm_signal(index), term, edge.projection.factors())
+
     def circuit(self, mode: Mode) -> Circuit:
         """With the present weights. Lesions and stimuli are left to ``model.interventions``."""
         onward: dict[str, list[Block]] = {name: [] for name in (INPUT, *self.populations)}
@@ -127,11 +134,11 @@ class Graph:
         for index, edge in sorted(enumerate(self.edges), key=lambda item: self.lag(item[1])):
             signal = self._carried(index, edge, mode, onward[edge.source])
             delay = self.lag(edge) + edge.projection.fixed_steps()
-            term = edge.projection.term(signal, delay, mode.sparse_below, folds_norm=index not in by_batch)
-            if index in by_batch:
-                width = self.populations[edge.target].size
-                products[edge.target].append(blocks.passing(self.norm_signal(index), width, term))
-                term = Route.whole(self.norm_signal(index), width)
+            folds_norm = edge.projection.folds_norm and index not in by_batch
+            term = edge.projection.term(signal, delay, mode.sparse_below, folds_norm)
+            if index in self.norms and not folds_norm:
+                products[edge.target].append(product := self._product(index, term, index in by_batch))
+                term = Route.whole(self.norm_signal(index), product.width)
             if edge.projection.plasticity_rule is not None:
                 term = self._plastic(edge, term, mode, last)
             terms[edge.target][edge.port].append(term)

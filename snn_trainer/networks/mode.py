@@ -111,6 +111,11 @@ def product_signal(edge: str, number: object) -> str:
     return f"{edge}:product {number}"
 
 
+def payer(signal: str) -> str:
+    """The population to which the weights behind a signal belong: its ``owner``, or the target of a product."""
+    return owner(signal).rpartition("->")[2]
+
+
 def owner(signal: str) -> str:
     """A population's pooled, delayed or lesioned output, such as "motor:late 2", counts as the population's."""
     return signal.partition(":")[0]

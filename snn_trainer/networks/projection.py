@@ -235,15 +235,23 @@ class Projection(LearningSynapses):
         kernels = weights[:, :, None] if weights.ndim == 3 else weights
         return Convolution(source, kernels, as_image(self.source_shape), *self.kernel[1:], delay, self.groups)
 
+    @property
+    def folds_norm(self) -> bool:
+        """Whether evaluation folds its norm into the weights. Rounded ones would lose their few levels."""
+        return self.norm is not None and not self.bits
+
     def folded(self, weights: jax.Array) -> jax.Array:
         """The weights times the factors of the norm, if there is one, by its running statistics."""
         if self.norm is None:
             return weights
-        factors = self.norm.affine()[0]
         if self.kernel is not None:
-            return weights * jnp.expand_dims(factors, range(1, weights.ndim))
-        factors = jnp.repeat(factors, self._width // len(factors))
-        return weights * (factors if self.receivers is None else factors[self.receivers.value])
+            return weights * jnp.expand_dims(self.norm.affine()[0], range(1, weights.ndim))
+        return weights * (self.factors() if self.receivers is None else self.factors()[self.receivers.value])
+
+    def factors(self) -> jax.Array:
+        """By which the norm multiplies what each target neuron receives, by its running statistics."""
+        assert self.norm is not None
+        return jnp.repeat(self.norm.affine()[0], self._width // self.norm.scale.size)
 
     def shifts(self) -> jax.Array:
         """What the norm adds to each target neuron's bias, by its running statistics."""

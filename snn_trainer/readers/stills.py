@@ -23,6 +23,7 @@ from .table import ColumnTable, matches, shortlist
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _LABEL = "label"
+_WITH_UNIT = r"[-+$€£]?\d[\d.,]* ?\D{0,6}"
 
 
 def read_idx(path: PathLike) -> np.ndarray:
@@ -135,6 +136,12 @@ def _feature_columns(table: ColumnTable, request: Request) -> list[str]:
         return names
     others = {"", *(found for name in (*request.named, "id") for found in matches(name, table.columns))}
     names = [name for name in table.columns if name not in others and has_numbers(table, name)]
+    for name in (name for name in table.columns if name not in others and name not in names):
+        if all(re.fullmatch(_WITH_UNIT, str(cell).strip()) for cell in table.columns[name]):
+            raise InputError(
+                f"{table.source}: {name} holds numbers with units, such as {str(table.columns[name][0])!r}. Move the "
+                "unit to the header, or choose columns with --inputs."
+            )
     if not names:
         raise InputError(f"{table.source} has no column of numbers to be the input. {table.listing()}")
     return names

@@ -287,6 +287,8 @@ UNSUITED = {
     "reset to zero": ("norse", lambda: st.Stack(st.Spiking(2, 2, st.LIF(reset="subtract")))),
     "through a delay": ("norse", lambda: st.Stack(st.Spiking(2, 2, st.LIF(), delay=2.0))),
     "'b' is not fed by the one population before it alone": ("norse", skipping),
+    "along a row": ("norse", lambda: st.Stack(st.Conv((1, 4), 1, 2, cell=st.LIF()))),
+    "single spikes only": ("sinabs", lambda: st.Stack(st.Conv((1, 3, 3), 1, 2, cell=st.SinabsLIF()), st.MaxPool(2))),
     "target must be one of": ("brian", skipping),
 }
 
@@ -342,6 +344,29 @@ def test_a_quantised_convolution_keeps_its_levels(rng):
     assert_three_bits(*weights_of(graph, (3, 2, 3, 3)))
     inputs = rng.random((10, 32))
     np.testing.assert_allclose(interpret(graph, inputs, 1.0), run(net, inputs), atol=1e-4)
+
+
+def test_a_norm_stays_out_of_quantised_weights(rng):
+    layer = st.Spiking(3, 6, st.LIF(), weights=rng.normal(2, 3, (3, 6)), bits=3, norm="batch")
+    layer.norm.mean, layer.norm.variance = mean, variance = rng.uniform(0.2, 1, (2, 6))
+    factors = 1 / np.sqrt(variance + 1e-5)
+    folded = st.Spiking(3, 6, st.LIF(), weights=layer.weights * factors, bias=-mean * factors)
+    net, plain = st.Stack(layer, backend="loop"), st.Stack(folded, backend="loop")
+    graph, inputs = st.to_nir(net), rng.random((50, 3))
+    assert_three_bits(*weights_of(graph, (6, 3)))
+    assert run(plain, inputs).sum() > 10
+    for same in (net, st.from_nir(graph, dt=1.0, backend="loop")):
+        np.testing.assert_array_equal(run(same, inputs), run(plain, inputs))
+    costs = [st.Trainer(own).cost(st.Trials(inputs[:, None]))["layers"] for own in (net, plain)]
+    assert costs[0]["layers.0"]["synaptic_operations"] == costs[1]["layers.0"]["synaptic_operations"] > 0
+
+
+def test_a_mean_pool_along_a_row_keeps_its_factor_for_snntorch():
+    graph = st.to_nir(
+        st.Stack(st.MeanPool(2, inputs=(1, 4)), st.Spiking(2, 1, st.LIF(tau=2.0), weights=1.0)), target="snntorch"
+    )
+    (pool,), (dense,) = weights_of(graph, (1, 1, 2)), weights_of(graph, (1, 2))
+    assert pool[0, 0, 0] * dense[0, 0] == 0.5  # The neurons' own gain goes into their threshold.
 
 
 def test_a_tools_gains_stay_out_of_quantised_weights(rng):

@@ -138,6 +138,28 @@ def test_running_statistics_follow_with_pytorchs_momentum_and_are_saved(tmp_path
         np.testing.assert_allclose([norm.mean.value, norm.variance.value], expected, rtol=1e-5)
 
 
+def test_only_updates_that_are_made_move_the_running_statistics():
+    trials, _ = images((3,), still=False)
+    net = st.Stack(st.Readout(3, 1, tau=0, weights=np.ones((3, 1)), norm="batch"))
+    trainer = st.Trainer(net, toys.sgd(), trials)
+
+    def running():
+        norm = net.layers[0].norm
+        return [variable.value.item() for variable in (norm.mean, norm.variance, norm.batches)]
+
+    first = running()
+    trainer.predict(trials, noise=True)
+    trainer.input_gradients(trials)
+    assert running() == first
+    trainer.fit(1, progress=False)
+    trained = running()
+    assert trained != first
+    trainer.train(np.full((5, 5, 3), 3e38, np.float32), TARGETS)
+    assert running() == trained
+    trainer.restart()
+    assert running() == first
+
+
 @pytest.mark.parametrize(
     ("image", "channels", "kernel", "padding", "size", "stride"),
     [

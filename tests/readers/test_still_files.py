@@ -30,6 +30,7 @@ def files(tmp_path, monkeypatch):
     np.save("few.npy", LABELS[:5])
     TABLE.to_csv("a.csv", index=False)
     TABLE.astype({"pixel0": float}).to_csv("excel.csv", sep=";", decimal=",", encoding="utf-16")
+    TABLE.assign(pixel2="5.1 cm").to_csv("units.csv", index=False)
     TABLE.assign(pixel1=[1, 2, None, 4, 5, 6]).to_csv("gap.csv", index=False)
 
 
@@ -62,6 +63,7 @@ def test_each_kind_of_file_gives_the_same_trials(words):
         ("packed-idx3-ubyte", "must end in .gz"),
         ("images.npy --trials few.npy", "holds 6 inputs"),
         ("gap.csv --label label", "pixel1 is missing"),
+        ("units.csv --label label", "pixel2 holds numbers with units"),
         ("a.csv --label label --inputs *", "its own target"),
         ("a.csv --label label --onset 3", "--onset"),
     ],

@@ -168,6 +168,8 @@ class _GraphWriter:
                 case Kernel():
                     skip = 2 if shape == step.image[::2] and step.image[1] == 1 else 1  # A row has no height.
                     reshape(step.image[::skip])
+                    if len(shape) == 2 and self.target in ("sinabs", "norse"):
+                        refuse("the tool's importer fails on a convolution or pool along a row. Give it a height of 1")
                     append(role, self.convolution_node(step, bias, len(shape) == 2) or refuse(_UNEVEN))
                     shape = step.result[::skip]
                 case Pool():
