@@ -38,10 +38,10 @@ def expand(template: str, generated: str = "") -> str:
         if name in seen:
             return ""
         seen.add(name)
-        return generated if name == "generated.h" else expanded(name)
+        return expanded(name)
 
     def expanded(name: str) -> str:
-        text = file.with_name(name).read_text(encoding="utf-8")
+        text = generated if name == "generated.h" else file.with_name(name).read_text(encoding="utf-8")
         return re.sub(r'^#include "(\w+\.h)".*$', included, text, flags=re.MULTILINE)
 
     return expanded(file.name)

@@ -235,12 +235,16 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
         gather_counts(d_state, given, program, batch, group);
         for (int row = 0; row < group.size; ++row) {
           if (group.lengths[row] < program.steps) std::fill_n(d_state[row], carried, 0.f);  // It has no last state.
-          if (batch.d_inputs) clear_steps(0, inputs.dimensions().front(), group.trials[row], rows_in(*d_inputs), batch);
+          const int first_unwritten = batch.inputs.are_still ? 0 : group.lengths[row];
+          if (batch.d_inputs)
+            clear_steps(first_unwritten, inputs.dimensions().front(), group.trials[row], rows_in(*d_inputs), batch);
         }
       }
       if (const int index = group.tiles - 1 - piece.done; index >= 0) {
         tile.move_to(group, index);
-        if (!tile.is_idle(d_state)) {
+        if (tile.is_idle(d_state)) {
+          tile.skip();
+        } else {
           if (index == 0) gather(state, first_state, group);
           for (int row = 0; index > 0 && row < group.size; ++row)
             std::copy_n(checkpoint(checkpoints, index, batch)[group.trials[row]], carried, state[row]);

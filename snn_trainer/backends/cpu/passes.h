@@ -93,7 +93,7 @@ class BackwardTile : public Tile {
     for (int row = 0; row < alive_[t]; ++row) {
       const float* from = batch_.kept[wire.kept] + place(t, row, wire.width);
       float* to = d_signals_[signal].at(t)[row];
-      for (int i = 0; i < wire.width; i += LANES) add_to(to + i, load_first(wire.width - i, from + i));
+      for (int i = 0, end = wire.width; i < end; i += LANES) add_to(to + i, load_first(end - i, from + i));
     }
   }
 
@@ -142,10 +142,10 @@ class BackwardTile : public Tile {
         float *d = d_frames.at(t)[row], *to = batch_.d_inputs + input_place(t, row, wire.width);
         for (int i = 0; wire.count >= 0 && i < wire.width; ++i) d[i] += d_state[row][wire.count + i];
         if (t > 0 && !d_frames.mask) continue;  // The steps share one frame, which holds their sum.
-        for (int i = 0; i < wire.width; i += LANES) {
-          store_first(wire.width - i, to + i, load_first(wire.width - i, to + i) + load(d + i));
-          store(d + i, Real{});
-        }
+        if (batch_.inputs.are_still)
+          for (int i = 0, end = wire.width; i < end; i += LANES) add_to(d + i, load_first(end - i, to + i));
+        copy(to, d, wire.width);
+        std::fill_n(d, vectors_in(wire.width) * LANES, 0.f);
       }
     }
   }
@@ -173,6 +173,13 @@ class BackwardTile : public Tile {
         for (int row = 0; row < alive_[t]; ++row)
           if (!is_zero(batch_.kept[wire.kept] + place(t, row, wire.width), wire.width)) return false;
     return true;
+  }
+
+  // In place of `retreat`, for an idle tile.
+  void skip() const {
+    const int channels = program_.wires[Program::INPUT].width;
+    for (int t = 0; batch_.d_inputs && !batch_.inputs.are_still && t < steps_.end; ++t)
+      for (int row = 0; row < alive_[t]; ++row) std::fill_n(batch_.d_inputs + place(t, row, channels), channels, 0.f);
   }
 
   // `state` is the tile's first. Turns `d_state` from the last state's gradient into that one's.

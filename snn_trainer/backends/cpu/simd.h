@@ -35,6 +35,18 @@ typedef int32_t UnalignedIntegers __attribute__((vector_size(4 * LANES), aligned
 ST_INLINE void store(int32_t* to, Mask x) { *reinterpret_cast<UnalignedIntegers*>(to) = x; }
 ST_INLINE Mask load(const int32_t* from) { return *reinterpret_cast<const UnalignedIntegers*>(from); }
 
+ST_INLINE Real load(const uint8_t* from) {
+#if defined(__AVX512F__)
+  return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#elif defined(__AVX2__)
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+  Real x;
+  ST_UNROLL for (int i = 0; i < LANES; ++i) x[i] = from[i];
+  return x;
+#endif
+}
+
 ST_INLINE Real multiply_add(Real a, Real b, Real c) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(a, b, c);

@@ -152,11 +152,10 @@ class Tile {
         continue;
       }
       for (int row = 0; row < alive_[t]; ++row) {
-        const T* __restrict from = inputs + input_place(t, row, channels);
-        float* __restrict to = signal.next()[row];
+        const T* from = inputs + input_place(t, row, channels);
+        float* to = signal.next()[row];
         int c = 0;
-        for (; c + 16 <= channels; c += 16)
-          for (int i = 0; i < 16; ++i) to[c + i] = from[c + i];
+        for (; c + LANES <= channels; c += LANES) store(to + c, load(from + c));
         for (; c < channels; ++c) to[c] = from[c];
       }
       signal.push(alive_[t]);

@@ -24,14 +24,14 @@ class Maximum : public Term {
   std::vector<Run> runs_;
   std::vector<int> taps_;  // From a window's corner to each of its values.
   int step_;               // From one corner to the next.
-  bool are_pairs_;
+  bool is_usual_;          // Whether the windows are 2 x 2 and 2 apart, for which the loops are written out.
 
   // The values of LANES windows at one tap. It reads no further than a register past the last that is wanted.
-  ST_INLINE Real at_tap(const float* first, int count) const {
-    if (step_ == 1) return load(first);
-    if (step_ == 2) return even_lanes(load(first), 2 * count > LANES ? load(first + LANES) : Real{});
+  static ST_INLINE Real at_tap(const float* first, int count, int step) {
+    if (step == 1) return load(first);
+    if (step == 2) return even_lanes(load(first), 2 * count > LANES ? load(first + LANES) : Real{});
     Real x{};
-    for (int i = 0; i < count; ++i) x[i] = first[i * step_];
+    for (int i = 0; i < count; ++i) x[i] = first[i * step];
     return x;
   }
 
@@ -39,27 +39,29 @@ class Maximum : public Term {
   template <class Body>
   ST_INLINE void for_runs(const Frame& frame, int row, float* scratch, Body body) const {
     const float* values = frame.dense_row(row, scratch);
-    for (const Run run : runs_) {
-      Real largest = at_tap(values + run.corner, run.count);
-      Mask winners{};
-      for (size_t tap = 1; tap < taps_.size(); ++tap) {
-        const Real x = at_tap(values + run.corner + taps_[tap], run.count);
-        const Mask wins = (x > largest) | (x != x);
-        largest = choose(wins, x, largest);
-        winners = wins ? Mask{} + taps_[tap] : winners;
+    const auto each = [&](const auto& taps, int step) __attribute__((always_inline)) {
+      for (const Run run : runs_) {
+        Real largest = at_tap(values + run.corner, run.count, step);
+        Mask winners{};
+        _Pragma("GCC unroll 3") for (size_t tap = 1; tap < std::size(taps); ++tap) {
+          const Real x = at_tap(values + run.corner + taps[tap], run.count, step);
+          const Mask wins = (x > largest) | (x != x);
+          largest = choose(wins, x, largest);
+          winners = wins ? Mask{} + taps[tap] : winners;
+        }
+        body(run, largest, winners);
       }
-      body(run, largest, winners);
-    }
+    };
+    if (!is_usual_) return each(taps_, step_);
+    const int taps[] = {0, 1, taps_[2], taps_[3]};
+    each(taps, 2);
   }
 
-  // The usual pool, two wide with windows that touch, goes back a register at a time. Its spare lanes add zeros.
-  ST_INLINE void pull_back_in_pairs(float* corner, Real given, Mask winners, int count) const {
-    for (size_t tap = 0; tap < taps_.size(); tap += 2) {
-      const Real left = choose(winners == taps_[tap], given, Real{});
-      const Real right = choose(winners == taps_[tap] + 1, given, Real{});
-      add_to(corner + taps_[tap], interleave<0>(left, right));
-      if (2 * count > LANES) add_to(corner + taps_[tap] + LANES, interleave<LANES / 2>(left, right));
-    }
+  // One row of the usual windows, a register at a time. The spare lanes add zeros.
+  static ST_INLINE void pull_back_pairs(float* to, Real given, Mask winners, int count) {
+    const Real left = choose(winners == 0, given, Real{}), right = choose(winners == 1, given, Real{});
+    add_to(to, interleave<0>(left, right));
+    if (2 * count > LANES) add_to(to + LANES, interleave<LANES / 2>(left, right));
   }
 
  public:
@@ -68,7 +70,7 @@ class Maximum : public Term {
     const int rows = numbers.next(), columns = numbers.next();
     const int window_y = numbers.next(), window_x = numbers.next(), step_y = numbers.next();
     step_ = numbers.next();
-    are_pairs_ = window_x == 2 && step_ == 2;
+    is_usual_ = window_y == 2 && window_x == 2 && step_ == 2;
     for (int tap = 0; tap < window_y * window_x; ++tap) taps_.push_back(tap / window_x * breadth + tap % window_x);
     for (int line = 0; line < channels * rows; ++line)
       for (int x = 0; x < columns; x += LANES) {
@@ -90,15 +92,21 @@ class Maximum : public Term {
   }
 
   void pull_back(Frames d_sent, Frames d_port, const Steps& steps) const override {
+    const int below = is_usual_ ? taps_[2] : 0, step = step_;
+    const int last_corner = is_usual_ ? padded(source_width) - below - 2 * LANES : -1;  // Whose registers fit the row.
     for (int t = steps.first; t < steps.end; ++t)
       for (int row = 0; row < steps.alive[t]; ++row) {
         float* out = d_sent.at(t - delay)[row];
         const float* d = d_port.at(t)[row];
         const Frame& frame = steps.signals[source].at(t - delay);
         for_runs(frame, row, steps.scratch, [=](Run run, Real, Mask winners) {
-          if (are_pairs_ && run.corner + taps_.back() + 2 * LANES <= padded(source_width))
-            return pull_back_in_pairs(out + run.corner, load_first(run.count, d + run.target), winners, run.count);
-          for (int i = 0; i < run.count; ++i) out[run.corner + i * step_ + winners[i]] += d[run.target + i];
+          if (run.corner <= last_corner) {
+            const Real given = load_first(run.count, d + run.target);
+            pull_back_pairs(out + run.corner, given, winners, run.count);
+            pull_back_pairs(out + run.corner + below, given, winners - below, run.count);
+            return;
+          }
+          for (int i = 0; i < run.count; ++i) out[run.corner + i * step + winners[i]] += d[run.target + i];
         });
       }
   }
