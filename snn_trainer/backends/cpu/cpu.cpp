@@ -77,9 +77,10 @@ Matrix checkpoint(const Floats& checkpoints, int tile, const Batch& batch) {
 // XLA maps a large step's buffers afresh each time, and a page fault costs more than filling the page. NumPy does this too.
 Floats in_huge_pages(const Floats& buffer) {
 #if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t PAGE = 4 << 10, WORTH_IT = 4 << 20;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.typed_data()), end = start + buffer.size_bytes();
-  if (end - start >= WORTH_IT) madvise(reinterpret_cast<void*>(start / PAGE * PAGE), end - start, MADV_HUGEPAGE);
+  constexpr uintptr_t PAGE = 2 << 20;  // The advice covers whole pages, so it reaches into XLA's neighbouring buffers.
+  const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.typed_data()), first = start / PAGE * PAGE;
+  const uintptr_t pages = (start + buffer.size_bytes() - first + PAGE - 1) / PAGE;
+  if (buffer.size_bytes() >= PAGE) madvise(reinterpret_cast<void*>(first), pages * PAGE, MADV_HUGEPAGE);
 #endif
   return buffer;
 }

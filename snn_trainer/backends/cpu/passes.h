@@ -87,7 +87,7 @@ class BackwardTile : public Tile {
     }
   }
 
-  void add_result_gradient(int signal, int t) const {
+  __attribute__((noinline)) void add_result_gradient(int signal, int t) const {
     const Wire& wire = program_.wires[signal];
     if (wire.kept < 0 || !batch_.kept[wire.kept]) return;
     for (int row = 0; row < alive_[t]; ++row) {
