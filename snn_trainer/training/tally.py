@@ -16,6 +16,8 @@ from ..masks import by_output, labelled_steps, scored_steps
 
 Sums = dict[str, jax.Array]
 
+_LONG_ROW = 8192
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -53,8 +55,15 @@ def summed(scores: Sums, counts: Sums, batch: Batch, mask: jax.Array) -> Sums:
         "empty": (~labelled_steps(mask).any(0) & (batch.lengths > 0)).sum(),
         "steps": batch.lengths.sum(),
         **{f"sum/{name}": jnp.where(scored, values, 0).sum() for name, values in scores.items()},
-        **{f"spikes/{name}": count.sum(0) for name, count in counts.items()},
+        **{f"spikes/{name}": _over_trials(count) for name, count in counts.items()},
     }
+
+
+def _over_trials(counts: jax.Array) -> jax.Array:
+    """On several cores, XLA takes fifty times as long to add up very long rows as to multiply them."""
+    if counts.shape[1] < _LONG_ROW:
+        return counts.sum(0)
+    return jnp.matmul(jnp.ones(len(counts), counts.dtype), counts, precision="highest")
 
 
 def moments(outputs: jax.Array, targets: Any, mask: jax.Array) -> jax.Array:

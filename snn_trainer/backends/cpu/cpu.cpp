@@ -74,15 +74,22 @@ Matrix checkpoint(const Floats& checkpoints, int tile, const Batch& batch) {
   return rows_in(checkpoints).from(ptrdiff_t(tile - 1) * batch.trials);
 }
 
-// XLA maps a large step's buffers afresh each time, and a page fault costs more than filling the page. NumPy does this too.
-Floats in_huge_pages(const Floats& buffer) {
-#if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t PAGE = 2 << 20;  // The advice covers whole pages, so it reaches into XLA's neighbouring buffers.
-  const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.typed_data()), first = start / PAGE * PAGE;
-  const uintptr_t pages = (start + buffer.size_bytes() - first + PAGE - 1) / PAGE;
-  if (buffer.size_bytes() >= PAGE) madvise(reinterpret_cast<void*>(first), pages * PAGE, MADV_HUGEPAGE);
+// XLA maps a large step's buffers afresh each time, and a page fault costs more than filling the page. So each worker
+// has its part of a buffer mapped at once, in huge pages. That changes no value, whoever is writing meanwhile.
+void map_pages([[maybe_unused]] const Floats& buffer, [[maybe_unused]] int worker, [[maybe_unused]] int workers) {
+#if defined(__linux__)
+  constexpr int POPULATE_WRITE = 23;   // Older headers lack its name, and older kernels refuse it.
+  constexpr uintptr_t PAGE = 2 << 20;  // Whole ones reach into XLA's neighbouring buffers.
+  if (buffer.size_bytes() < PAGE) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.typed_data()), first = start / PAGE;
+  const uintptr_t pages = (start + buffer.size_bytes() - 1) / PAGE - first + 1;
+  const auto advise = [](uintptr_t from, uintptr_t to, int advice) {
+    if (from < to) madvise(reinterpret_cast<void*>(from), to - from, advice);
+  };
+  advise(first * PAGE, (first + pages) * PAGE, MADV_HUGEPAGE);
+  const uintptr_t from = (first + pages * worker / workers) * PAGE, to = (first + pages * (worker + 1) / workers) * PAGE;
+  advise(std::max(from, start / 4096 * 4096), std::min(to, start + buffer.size_bytes()), POPULATE_WRITE);
 #endif
-  return buffer;
 }
 
 // The results come as each signal that is kept, and then each count. Calls body(wire, the count's index).
@@ -135,7 +142,7 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Int
   const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
   std::vector<Floats> buffers;
-  for (size_t i = 0; i < results.size(); ++i) buffers.push_back(in_huge_pages(*results.get<Floats>(i).value()));
+  for (size_t i = 0; i < results.size(); ++i) buffers.push_back(*results.get<Floats>(i).value());
   for (size_t i = 0; i < kept_signals(program); ++i) batch.kept.push_back(buffers[i].typed_data());
   const Shares shares = shares_of(program, batch, lengths, program.group);
   const bool is_for_backward = ticket->element_count();
@@ -148,6 +155,7 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Int
   std::vector<Scratch> scratch(shares.workers);
   WorkQueue queue(shares);
   in_parallel(shares.workers, [&](int worker) {
+    for (const Floats& buffer : buffers) map_pages(buffer, worker, shares.workers);
     SlabProgram slab(program, layout, parameters, scratch[worker]);
     ForwardTile tile(slab.program(), batch, shares.group_size, scratch[worker]);
     for (WorkQueue::Turn turn; queue.advance(turn);) {
@@ -174,7 +182,8 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Int
 }
 
 void add_up(float* total, const std::vector<Matrix>& parts, int workers) {
-  const int adders = workers > 4 ? workers : 1;  // Starting threads costs more than a few short sums.
+  // Starting threads costs more than a few short sums.
+  const int adders = workers > 4 || parts.size() * parts[0].stride > 1 << 20 ? workers : 1;
   in_parallel(adders, [&](int adder) {
     const size_t vectors = parts[0].stride / LANES;
     for (size_t i = vectors * adder / adders; i < vectors * (adder + 1) / adders; ++i) {
@@ -208,7 +217,7 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
   const Program program(Numbers(layout.begin()), parameters.typed_data(), tables.typed_data());
   Batch batch = batch_of(start, keys, inputs);
   const std::vector<Floats> given = take_gradients(d_results, program, batch);
-  batch.d_inputs = unless_empty(in_huge_pages(*d_inputs));
+  batch.d_inputs = unless_empty(*d_inputs);
   const Shares shares = shares_of(program, batch, lengths, program.group);
   Tape tape(program.ports + program.wires.size());
   tape.play(*ticket.typed_data());
@@ -223,6 +232,7 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
   std::vector<Scratch> scratch(shares.workers);
   WorkQueue queue(shares);
   in_parallel(shares.workers, [&](int worker) {
+    map_pages(*d_inputs, worker, shares.workers);
     SlabProgram slab(program, layout, parameters, scratch[worker]);
     BackwardTile tile(slab.program(), batch, shares.group_size, scratch[worker]);
     const Matrix state{scratch[worker].take(GROUP * carried), carried};

@@ -30,6 +30,7 @@ _FRAME = 40_000  # What a group's replay should store for a step, unless the wei
 _FRAME_WITHOUT_WEIGHTS = 4_000  # The same, where its trials share no matrix.
 _TILE = 250_000  # What it should store for a tile.
 _WORTH_A_THREAD = 300_000  # Of neurons x steps x trials.
+_WEIGHTS_LIKE_A_NEURON = 256  # In the time that they take.
 
 
 def kinds(circuit: Circuit) -> tuple[type[terms.Term], ...]:
@@ -190,7 +191,8 @@ class Layout:
     def numbers(self, kernels: Sequence[Sequence[int]], threads: int, trained: Sequence[bool]) -> np.ndarray:
         """``kernels`` has each block's hash and its terms'. ``trained`` says which matrices need a gradient."""
         circuit = self._circuit
-        work = self.steps * self.trials * sum(block.width for block in circuit.blocks)
+        per_step = max(sum(block.width for block in circuit.blocks), self._offsets[-1] // _WEIGHTS_LIKE_A_NEURON)
+        work = self.steps * self.trials * per_step
         stages = _schedule(circuit)
         numbers = [min(threads, 1 + work // _WORTH_A_THREAD), self.steps, self.tile, self._group, self.slabs]
         numbers.append(len(self.widths))
