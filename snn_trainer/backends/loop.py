@@ -24,6 +24,7 @@ Carry = TypeVar("Carry")
 # depends on the machine, so it is timed; but a huge step needs the memory. Both count neurons x steps x trials.
 _LARGE, _HUGE = 2**22, 2**26
 _STRETCH = 8
+_NO_SLOWER = 1.15  # Timings vary by so much, and stretches spare memory.
 
 
 def for_loop(
@@ -48,7 +49,7 @@ def run(circuit: Circuit, inputs: Inputs, state: State, span: Span) -> Trace:
         inputs = inputs.dense()
     stored = span.steps * len(span.lengths) * sum(block.width for block in circuit.blocks)
     is_stretched = stored > _HUGE or (
-        stored > _LARGE and timings.measured(f"stretches {threads()}", _stretch_ratio) < 1
+        stored > _LARGE and timings.measured(f"stretches {threads()}", _stretch_ratio) < _NO_SLOWER
     )
     return run_steps(circuit, inputs, state, span, _redone, _STRETCH if is_stretched else 0)
 
