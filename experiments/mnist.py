@@ -2,7 +2,8 @@
 
 Each image is held for a few steps, and read by spiking convolutions with batch norm and max pools. With --permuted it
 comes one pixel a step, in one fixed shuffled order. With --from-relu, ReLU units are trained, and then converted.
-The last 5000 training images pick the epoch, and the 10,000 test images are scored once.
+The last 5000 training images pick the epoch, and the 10,000 test images are scored once. It trains for 6 epochs, or
+for 10 with --permuted.
 """
 
 import argparse

@@ -74,7 +74,7 @@ class Pool:
 
     def matrix(self) -> Matrix:
         """The same between flat values."""
-        factors = [np.eye(self.image[0])]
+        factors: list[np.ndarray] = [np.eye(self.image[0])]
         for sides in zip(self.image[1:], self.result[1:], self.window, self.stride, self.padding, strict=True):
             before, after, window, stride, padding = sides
             taps = np.arange(before)[:, None] + padding - stride * np.arange(after)

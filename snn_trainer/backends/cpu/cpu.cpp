@@ -17,6 +17,7 @@
 
 namespace {
 #include "eligibility.h"
+#include "slabs.h"
 #include "stepper.h"
 
 namespace ffi = xla::ffi;
@@ -41,7 +42,8 @@ Batch batch_of(const Integers& start, const Keys& keys, const ffi::AnyBuffer& in
 
 Shares shares_of(const Program& program, const Batch& batch, const Integers& lengths, int group) {
   std::vector<int> steps(lengths.element_count());
-  for (size_t i = 0; i < steps.size(); ++i) steps[i] = std::clamp(lengths.typed_data()[i] - batch.start, 0, program.steps);
+  for (size_t i = 0; i < steps.size(); ++i)
+    steps[i] = std::clamp(lengths.typed_data()[i] - batch.start, 0, program.steps);
   return Shares(steps, program.threads, group, program.tile, program.slabs);
 }
 
@@ -74,24 +76,6 @@ Matrix checkpoint(const Floats& checkpoints, int tile, const Batch& batch) {
   return rows_in(checkpoints).from(ptrdiff_t(tile - 1) * batch.trials);
 }
 
-// XLA maps a large step's buffers afresh each time, and a page fault costs more than filling the page. So each worker
-// has its part of a buffer mapped at once, in huge pages. That changes no value, whoever is writing meanwhile.
-void map_pages([[maybe_unused]] const Floats& buffer, [[maybe_unused]] int worker, [[maybe_unused]] int workers) {
-#if defined(__linux__)
-  constexpr int POPULATE_WRITE = 23;   // Older headers lack its name, and older kernels refuse it.
-  constexpr uintptr_t PAGE = 2 << 20;  // Whole ones reach into XLA's neighbouring buffers.
-  if (buffer.size_bytes() < PAGE) return;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.typed_data()), first = start / PAGE;
-  const uintptr_t pages = (start + buffer.size_bytes() - 1) / PAGE - first + 1;
-  const auto advise = [](uintptr_t from, uintptr_t to, int advice) {
-    if (from < to) madvise(reinterpret_cast<void*>(from), to - from, advice);
-  };
-  advise(first * PAGE, (first + pages) * PAGE, MADV_HUGEPAGE);
-  const uintptr_t from = (first + pages * worker / workers) * PAGE, to = (first + pages * (worker + 1) / workers) * PAGE;
-  advise(std::max(from, start / 4096 * 4096), std::min(to, start + buffer.size_bytes()), POPULATE_WRITE);
-#endif
-}
-
 // The results come as each signal that is kept, and then each count. Calls body(wire, the count's index).
 template <class Body>
 void for_counts(const Program& program, const Batch& batch, Body body) {
@@ -103,32 +87,6 @@ void for_counts(const Program& program, const Batch& batch, Body body) {
 size_t kept_signals(const Program& program) {
   return std::count_if(program.wires.begin(), program.wires.end(), [](const Wire& wire) { return wire.kept >= 0; });
 }
-
-// One worker's view of a program. Where there are several slabs it has its own, with one slab's parameters at a time.
-class SlabProgram {
-  const Program& whole_;
-  const size_t size_;
-  std::unique_ptr<Program> own_;
-  float* parameters_ = nullptr;
-  int slab_ = 0;
-
- public:
-  SlabProgram(const Program& whole, Layout layout, const Floats& parameters, Scratch& scratch)
-      : whole_(whole), size_(parameters.element_count() / whole.slabs) {
-    if (whole.slabs == 1) return;
-    std::copy_n(whole.parameters, size_, parameters_ = scratch.take(size_));
-    own_ = std::make_unique<Program>(Numbers(layout.begin()), parameters_, whole.tables);
-  }
-
-  const Program& program() const { return own_ ? *own_ : whole_; }
-  size_t offset() const { return slab_ * size_; }
-
-  void move_to(const Group& group) {
-    if (std::exchange(slab_, group.slab) == group.slab) return;
-    std::copy_n(whole_.parameters + offset(), size_, parameters_);
-    own_->take_up_parameters();
-  }
-};
 
 // XLA does not clear the buffers that it hands over.
 void clear_steps(int first, int end, int trial, Matrix all, const Batch& batch) {
@@ -155,8 +113,8 @@ void run_forward(Layout layout, Integers start, Integers lengths, Keys keys, Int
   std::vector<Scratch> scratch(shares.workers);
   WorkQueue queue(shares);
   in_parallel(shares.workers, [&](int worker) {
-    for (const Floats& buffer : buffers) map_pages(buffer, worker, shares.workers);
-    SlabProgram slab(program, layout, parameters, scratch[worker]);
+    for (const Floats& buffer : buffers) map_pages(buffer.typed_data(), buffer.size_bytes(), worker, shares.workers);
+    SlabProgram slab(program, Numbers(layout.begin()), parameters.element_count(), scratch[worker]);
     ForwardTile tile(slab.program(), batch, shares.group_size, scratch[worker]);
     for (WorkQueue::Turn turn; queue.advance(turn);) {
       const Piece piece = shares.pieces[turn.share][turn.piece];
@@ -232,8 +190,8 @@ void run_backward(Layout layout, Integers start, Integers lengths, Keys keys, In
   std::vector<Scratch> scratch(shares.workers);
   WorkQueue queue(shares);
   in_parallel(shares.workers, [&](int worker) {
-    map_pages(*d_inputs, worker, shares.workers);
-    SlabProgram slab(program, layout, parameters, scratch[worker]);
+    map_pages(d_inputs->typed_data(), d_inputs->size_bytes(), worker, shares.workers);
+    SlabProgram slab(program, Numbers(layout.begin()), parameters.element_count(), scratch[worker]);
     BackwardTile tile(slab.program(), batch, shares.group_size, scratch[worker]);
     const Matrix state{scratch[worker].take(GROUP * carried), carried};
     for (WorkQueue::Turn turn; queue.advance(turn);) {

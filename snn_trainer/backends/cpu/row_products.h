@@ -1,9 +1,9 @@
 // The forward pass and the weights' gradient of a convolution with unit steps and many channels.
 #include "image.h"
 
-// Event-driven products whose sums stay in registers. A source pixel reaches a row of neighbouring target pixels through
-// each row of the kernel. With that row's taps in reverse, and a border around the target, their channels lie side by
-// side in memory, so they are the columns of one matrix.
+// Event-driven products whose sums stay in registers. A source pixel reaches a row of neighbouring target pixels
+// through each row of the kernel. With that row's taps in reverse, and a border around the target, their channels lie
+// side by side in memory, so they are the columns of one matrix.
 class RowProducts {
   static constexpr int WORD = 64;
   // Up to WORD channels of a source pixel, and which of them are not zero.
@@ -72,7 +72,8 @@ class RowProducts {
       Real sum[VECTORS] = {};
       for (const Event* end = events.first + events.starts[channel + 1]; event != end; ++event) {
         const Real value = splat(event->value);
-        ST_UNROLL for (int v = 0; v < VECTORS; ++v) sum[v] = multiply_add(value, load(factors[v] + event->place), sum[v]);
+        ST_UNROLL for (int v = 0; v < VECTORS; ++v)
+          sum[v] = multiply_add(value, load(factors[v] + event->place), sum[v]);
       }
       ST_UNROLL for (int v = 0; v < VECTORS; ++v) add_to(d_weights[taps[v].row + channel] + taps[v].column, sum[v]);
     }
@@ -85,7 +86,8 @@ class RowProducts {
         corner_((height - 1 - top) * pitch_ + (breadth - 1 - left) * to.pixel_size()),
         weights_(height * from.channels * columns_ * sizeof(float) / sizeof(CacheLine) + 1) {
     const int line = from.width + breadth - 1;
-    for (int pixel = 0; pixel < from.pixels(); ++pixel) reached_.push_back(pixel / from.width * line + pixel % from.width);
+    for (int pixel = 0; pixel < from.pixels(); ++pixel)
+      reached_.push_back(pixel / from.width * line + pixel % from.width);
     for (int pixel = 0; pixel < to.pixels(); ++pixel)
       places_.push_back(int32_t(corner_ / to.pixel_size()) + pixel / to.width * line + pixel % to.width);
     places_.resize(to.pixels() + LANES, int32_t(plane_size() / LANES - 1));  // No tap reads this one.

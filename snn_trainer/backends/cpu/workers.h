@@ -66,3 +66,22 @@ void in_parallel(int workers, Job job) {
   for (auto& failure : failures)
     if (failure) std::rethrow_exception(failure);
 }
+
+// XLA maps a large step's buffers afresh each time, and a page fault costs more than filling the page. So each worker
+// has its part of a buffer mapped at once, in huge pages. That changes no value, whoever is writing meanwhile.
+inline void map_pages(const void* buffer, size_t bytes, int worker, int workers) {
+#if defined(__linux__)
+  constexpr int POPULATE_WRITE = 23;   // Older headers lack its name, and older kernels refuse it.
+  constexpr uintptr_t PAGE = 2 << 20;  // Whole ones reach into XLA's neighbouring buffers.
+  if (bytes < PAGE) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(buffer), first = start / PAGE;
+  const uintptr_t pages = (start + bytes - 1) / PAGE - first + 1;
+  const auto advise = [](uintptr_t from, uintptr_t to, int advice) {
+    if (from < to) madvise(reinterpret_cast<void*>(from), to - from, advice);
+  };
+  advise(first * PAGE, (first + pages) * PAGE, MADV_HUGEPAGE);
+  const uintptr_t from = (first + pages * worker / workers) * PAGE;
+  const uintptr_t to = (first + pages * (worker + 1) / workers) * PAGE;
+  advise(std::max(from, start / 4096 * 4096), std::min(to, start + bytes), POPULATE_WRITE);
+#endif
+}

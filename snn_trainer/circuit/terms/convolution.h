@@ -101,8 +101,9 @@ class Convolution : public Term {
     const Matrix image = from_.zeros(scratch);
     for_panels(from_.channels, [&](auto vectors, int column) {
       for (const Line& line : lines_)
-        dense_product<vectors()>({image[line.source] + column, step_ * image.stride}, {d + line.target, 1, to_.pixels()},
-                                 transposed_[line.place].panel(vectors, column), line.count, to_.channels);
+        dense_product<vectors()>({image[line.source] + column, step_ * image.stride},
+                                 {d + line.target, 1, to_.pixels()}, transposed_[line.place].panel(vectors, column),
+                                 line.count, to_.channels);
     });
     return image;
   }

@@ -88,7 +88,8 @@ class Filter : public Term {
       for (int row = 0; row < steps.alive[t]; ++row) {
         const float *kernel = weights.data, *x = frame.values[row];
         float* out = port.at(t)[row];
-        for (int i = 0, end = width; i < end; i += LANES) store(out + i, load(bias + i) + load(kernel + i) * load(x + i));
+        for (int i = 0, end = width; i < end; i += LANES)
+          store(out + i, load(bias + i) + load(kernel + i) * load(x + i));
       }
     }
     return cost;
