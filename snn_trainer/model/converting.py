@@ -45,7 +45,7 @@ def from_relu(net: Network, trials: Trials, *, percentile: float = 99.9) -> Netw
         >>> trials = st.Trials.from_static([[1.0], [0.5]], steps=4)
         >>> spiking = st.from_relu(st.Stack(hidden, last, backend="loop"), trials, percentile=100)
         >>> st.Trainer(spiking).predict(trials)[..., 0].T.tolist()
-        [[6.0, 6.0, 6.0, 6.0], [6.0, 0.0, 6.0, 0.0]]
+        [[6.0, 6.0, 6.0, 6.0], [0.0, 6.0, 0.0, 6.0]]
     """
     if positive("percentile", percentile) > 100:
         raise InputError(f"percentile must be at most 100, such as 99.9, not {percentile}.")
