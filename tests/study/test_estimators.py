@@ -3,7 +3,9 @@
 import os
 import pickle
 import sys
+from contextlib import suppress
 from importlib.util import find_spec, module_from_spec
+from unittest import SkipTest
 
 import numpy as np
 import pytest
@@ -30,7 +32,8 @@ def test_scikit_learns_checks(kind):
     for estimator, check in estimator_checks_generator(kind(hidden=32, epochs=20, recurrent=False)):
         name = getattr(check, "func", check).__name__.removeprefix("check_")
         if os.environ.get("SNN_TRAINER_ALL_CHECKS") or name in WITHOUT_A_FIT:
-            check(estimator)
+            with suppress(SkipTest):  # One check that skips itself must not end the others.
+                check(estimator)
 
 
 def test_they_take_trains_flags():
