@@ -63,9 +63,9 @@ def run_in_pieces(
     statistics: dict[str, Statistics] = {}
     for number in sorted(set(piece_of)):
         blocks = [block for block, own in zip(circuit.blocks, piece_of, strict=True) if own == number]
-        later = [block for block, own in zip(circuit.blocks, piece_of, strict=True) if own > number]
+        read_later = _read_by([block for block, own in zip(circuit.blocks, piece_of, strict=True) if own > number])
         sent = [name for block in blocks for name in block.outputs]
-        wanted = tuple(name for name in sent if name in kept or name in _read_by(later))
+        wanted = tuple(name for name in sent if name in kept or name in read_later)
         counted = tuple(name for name in circuit.counted if name in sent)
         blocks = [_standardising(block, norms, statistics) for block in blocks]
         imported = [name for name in _read_by(blocks) if name not in sent] or [INPUT]

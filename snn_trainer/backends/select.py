@@ -68,8 +68,16 @@ def native(requested: str, circuit: Circuit) -> Backend:
         if circuit.stateful():
             return Backend("native", _differentiated_on_loop, kernels="CPU kernel")
         by_traces = partial(cpu.run, by_traces=True)
-        takes = {"max_events_per_step": math.inf, "lists_in_chunks": True, "holds_stills": True}
-        return Backend("native", cpu.run, run_from_rest=cpu.run, run_by_traces=by_traces, kernels="CPU kernel", **takes)  # type: ignore[arg-type]
+        return Backend(
+            "native",
+            cpu.run,
+            math.inf,
+            lists_in_chunks=True,
+            holds_stills=True,
+            run_from_rest=cpu.run,
+            run_by_traces=by_traces,
+            kernels="CPU kernel",
+        )
     circuit.refuse_stateful_terms()
     if process.platform() != "gpu":
         raise UnavailableError(f"it has no kernels for {process.platform()}")

@@ -127,16 +127,15 @@ class Graph:
         }
         last: list[Block] = []
         products: dict[str, list[Block]] = {name: [] for name in self.populations}
-        by_batch = {
-            index: norm for index, norm in self.norms.items() if mode.learns_statistics or index in mode.measured
-        }
+        norms = self.norms
+        by_batch = {index: norm for index, norm in norms.items() if mode.learns_statistics or index in mode.measured}
         # Those with a lag come last, as a layer's recurrence follows its input.
         for index, edge in sorted(enumerate(self.edges), key=lambda item: self.lag(item[1])):
             signal = self._carried(index, edge, mode, onward[edge.source])
             delay = self.lag(edge) + edge.projection.fixed_steps()
             folds_norm = edge.projection.folds_norm and index not in by_batch
             term = edge.projection.term(signal, delay, mode.sparse_below, folds_norm)
-            if index in self.norms and not folds_norm:
+            if index in norms and not folds_norm:
                 products[edge.target].append(product := self._product(index, term, index in by_batch))
                 term = Route.whole(self.norm_signal(index), product.width)
             if edge.projection.plasticity_rule is not None:
@@ -151,7 +150,7 @@ class Graph:
             ports = terms[name].values()
             kept = tuple(state for state in population.cell.state if f"{name}.{state}" in mode.states)
             block = population.block(name, list(map(tuple, ports)), kept=kept)
-            for edge in (self.edges[index] for index in self.norms if index not in by_batch):
+            for edge in (self.edges[index] for index in norms if index not in by_batch):
                 if edge.target == name:
                     block = _with_more_bias(block, population.cell.ports.index(edge.port), edge.projection.shifts())
             made += [*products[name], block, *onward[name]]
@@ -160,8 +159,8 @@ class Graph:
         counted = tuple(spike_signal(name) if spike_signal(name) in sent else name for name in self.spiking)
         recorded = (*(counted if mode.record else ()), *map(state_signal, mode.states))
         channels = math.prod(self.inputs)
-        norms = tuple(norm.of(self.norm_signal(index)) for index, norm in by_batch.items())
-        return Circuit(channels, tuple(once.values()), outputs, counted, recorded, self.dtype.name, norms)
+        standardised = tuple(norm.of(self.norm_signal(index)) for index, norm in by_batch.items())
+        return Circuit(channels, tuple(once.values()), outputs, counted, recorded, self.dtype.name, standardised)
 
     def third_factor(self, edge: Edge) -> Route | None:
         """From the signal that a rule names to each of the target's neurons."""

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..batch import as_floats
 from ..circuit import geometry
-from ..circuit.core import Arrays, Block, Port, pass_on
+from ..circuit.core import Arrays, Block, Port
 from ..circuit.geometry import Geometry, Image, Shape, Sides
 from ..circuit.terms import Maximum, Route, Term
 from ..errors import InputError, one_of
@@ -172,7 +172,7 @@ class MaxPool(Pooling):
 
     def blocks(self, source: str, shape: Shape, stream: int, mode: Mode, dtype: np.dtype) -> list[Block]:
         if self.by == "step":
-            return [Block(pass_on, self._width, (self._signal(source, "max pool"),), (Port((self._term(source),)),))]
+            return [blocks.passing(self._signal(source, "max pool"), self._width, self._term(source))]
         counts, width = f"{source}:counts", math.prod(shape)
         return [
             Block(_running_sum, width, (counts,), (Port((Route.whole(source, width),)),), rest=(0.0,)),

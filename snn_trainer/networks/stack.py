@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -82,8 +81,8 @@ def _row(layers: Sequence[Any], dtype: np.dtype) -> Graph:
     row = _RowBuilder()
     end = row.add_all(layers, "layers", _End(INPUT, (), inputs, "0"))
     position = max(len(layers), len(row.populations))
-    graph = Graph(inputs, row.populations, tuple(row.edges), (end.source,), end.via, dtype, position)
-    return replace(graph, holders=tuple(row.residuals))
+    edges, holders = tuple(row.edges), tuple(row.residuals)
+    return Graph(inputs, row.populations, edges, (end.source,), end.via, dtype, position, holders=holders)
 
 
 def _taken_by(layers: Sequence[Any]) -> Shape:

@@ -153,7 +153,6 @@ class BackwardTile : public Tile {
  public:
   BackwardTile(const Program& program, const Batch& batch, int rows, Scratch& scratch)
       : Tile(program, batch, rows, scratch, true), d_counts_(program.wires.size()) {
-    skips_results_ = true;
     for (const Wire& wire : program.wires) {
       const bool is_summed = d_signals_.empty() && batch.inputs.are_still && wire.depth == 0;
       const int needed = wire.depth + (wire.is_local || is_summed ? 1 : program.tile);

@@ -47,7 +47,6 @@ class Tile {
   const Group* group_;
   int first_step_;
   Steps steps_;
-  bool skips_results_ = false;
 
   static Frames frames(Scratch& scratch, int count, int rows, ptrdiff_t stride) {
     return {scratch.take(size_t(count) * rows * stride), stride, rows, count > 1 ? -1 : 0};
@@ -78,7 +77,7 @@ class Tile {
         signal.at(steps_.end - 1 - ago).copy_row(row, state[row] + wire.line + ago * padded(wire.width));
   }
 
-  bool is_needed(const Block& block) const { return block.is_replayed || !skips_results_; }
+  bool is_needed(const Block& block) const { return block.is_replayed || states_.empty(); }
 
   // Runs every stage. `state` is advanced in place, unless the tile is being replayed.
   void run(Matrix state) {
