@@ -115,19 +115,24 @@ def load_network(kind, folder):
     assert_close(st.load_network(folder).run(TRIALS.inputs, TRIALS.lengths), shared(kind).predict(TRIALS))
 
 
+def share_for(kind):
+    """Behind its norm, the deep network cannot fire as often as the others."""
+    return 0.15 if kind == "Deep" else 0.3
+
+
 @cache
 def calibrated(kind):
     trainer = twins.trainer(kind, backend="loop")
-    trainer.calibrate(share=0.15)
+    trainer.calibrate(share=share_for(kind))
     return trainer
 
 
 @row("`calibrate`")
 def calibrate(kind, folder):
     trainer, reference = twins.trainer(kind), calibrated(kind if kind in OTHER_MODELS else "`Stack`")
-    trainer.calibrate(share=0.15)
+    trainer.calibrate(share=share_for(kind))
     (spikes,) = trainer.record(TRIALS).spikes.values()
-    assert np.sum(spikes) / 9 / TRIALS.lengths.sum() == pytest.approx(0.15, rel=0.05)
+    assert np.sum(spikes) / 9 / TRIALS.lengths.sum() == pytest.approx(share_for(kind), rel=0.05)
     assert_close(trainer.predict(TRIALS), reference.predict(TRIALS))
 
 

@@ -27,7 +27,24 @@ SMALL = {"hidden": 8, "cell": "lif", "epochs": 6, "lr": 0.05, "backend": "loop"}
 WITHOUT_A_FIT = ("estimators_unfitted", "get_params_invariance", "set_params", "requires_y_none", "complex_data")
 
 
-@pytest.mark.parametrize("kind", [st.SpikingClassifier, st.SpikingRegressor])
+class HeldForSteps:
+    """scikit-learn's checks make two axes, so each row is held for some steps."""
+
+    def _inputs(self, X):
+        from sklearn.utils import check_array
+
+        return super()._inputs(check_array(X, estimator=self, input_name="X")[:, None].repeat(12, axis=1))
+
+
+class FlatClassifier(HeldForSteps, st.SpikingClassifier):
+    pass
+
+
+class FlatRegressor(HeldForSteps, st.SpikingRegressor):
+    pass
+
+
+@pytest.mark.parametrize("kind", [st.SpikingClassifier, st.SpikingRegressor, FlatClassifier, FlatRegressor])
 def test_scikit_learns_checks(kind):
     for estimator, check in estimator_checks_generator(kind(hidden=32, epochs=20, recurrent=False)):
         name = getattr(check, "func", check).__name__.removeprefix("check_")
